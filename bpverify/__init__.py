@@ -1,0 +1,30 @@
+"""Does this trained PyTorch model compute belief propagation?
+
+Each command of the command line is a function of the same name here. Exports load on first use,
+so importing the package imports neither torch nor SymPy.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from bpverify.core.errors import InputError as InputError
+    from bpverify.core.result import Result as Result
+    from bpverify.core.result import Verdict as Verdict
+
+_EXPORTS = {
+    "InputError": "core.errors",
+    "Result": "core.result",
+    "Verdict": "core.result",
+}
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_EXPORTS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+"""`python -m bpverify`."""
+
+from bpverify.cli.app import main
+
+main()

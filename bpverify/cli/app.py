@@ -1,0 +1,42 @@
+"""The `bpverify` command. Its modules import their work inside each command, to start quickly."""
+
+import sys
+from contextlib import AbstractContextManager
+
+import typer
+
+from bpverify.core.errors import InputError
+from bpverify.core.progress import Advance, displaying
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback()
+def _about() -> None:
+    """Does this trained PyTorch model compute belief propagation?
+
+    Exit status: 0 holds, 1 refuted, 2 bad input, 3 undecided.
+    """
+
+
+def _progress_bar(title: str) -> AbstractContextManager[Advance]:
+    from bpverify.report.terminal import progress_bar
+
+    return progress_bar(title)
+
+
+def main() -> None:
+    """Run the command line. Bad input ends in a message and exit status 2."""
+    try:
+        with displaying(_progress_bar):
+            app(prog_name="bpverify")
+    except (InputError, OSError) as error:
+        from bpverify.report.terminal import printable
+
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""What every subject shares: the result type, errors, limits, files and progress."""

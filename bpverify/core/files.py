@@ -1,0 +1,62 @@
+"""Atomic output, and the user's cache."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from bpverify.core.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+
+def check_writable(path: StrPath) -> None:
+    """Refuse an output path before the work that would fill it is done."""
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise InputError(f"cannot write {path}: it is not a regular file")
+    if not target.parent.is_dir():
+        raise InputError(f"cannot write {path}: its folder does not exist")
+
+
+@contextmanager
+def atomic_output(path: StrPath) -> Iterator[BinaryIO]:
+    """Open a file that replaces `path` only once it is complete."""
+    check_writable(path)
+    target = Path(path).resolve()
+    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with partial.open("xb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        if target.exists():
+            partial.chmod(target.stat().st_mode)
+        partial.replace(target)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: StrPath, content: str | bytes) -> None:
+    """Replace `path` with `content` in one step. Text is written as UTF-8."""
+    with atomic_output(path) as stream:
+        stream.write(content.encode() if isinstance(content, str) else content)
+
+
+def cache_folder(*parts: str) -> Path:
+    """A folder in the user's cache, created if missing. `BPVERIFY_CACHE` moves the cache."""
+    from platformdirs import user_cache_path
+
+    folder = Path(os.environ.get("BPVERIFY_CACHE") or user_cache_path("bpverify"), *parts)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"cannot create the cache {folder}: {error.strerror}; "
+            "set BPVERIFY_CACHE to a writable folder"
+        ) from error
+    return folder.resolve()

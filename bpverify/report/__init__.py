@@ -1,0 +1,1 @@
+"""Renderings of a result: terminal text, JSON and pytest failures."""

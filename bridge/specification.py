@@ -1,0 +1,136 @@
+"""The specification extracted from Lean: formulas, constants, constructions and invariants."""
+
+import json
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import sympy
+
+from bpverify.core.errors import InputError
+from bpverify.core.files import StrPath
+
+SHIPPED = Path(__file__).with_name("specification.json")
+
+_OPERATIONS: dict[str, Callable[..., sympy.Expr]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "neg": operator.neg,
+    "exp": sympy.exp,
+    "log": sympy.log,
+}
+
+
+def to_sympy(term: list[Any]) -> sympy.Expr:
+    """Rebuild an exported term. It is a tree of data, and no text in it is evaluated."""
+    head, *operands = term
+    if head == "num":
+        return sympy.Rational(Fraction(operands[0]))
+    if head == "var":
+        return sympy.Symbol(operands[0])
+    return _OPERATIONS[head](*map(to_sympy, operands))
+
+
+@dataclass(frozen=True, slots=True)
+class Formula:
+    """A function defined in Lean, with the theorem that ties this expression to it."""
+
+    arguments: tuple[sympy.Symbol, ...]
+    expression: sympy.Expr
+    theorem: str
+
+    def __call__(self, *values: object) -> sympy.Expr:
+        """The expression at `values`, which are numbers or SymPy expressions."""
+        exact = (sympy.sympify(value, strict=True) for value in values)
+        return self.expression.xreplace(dict(zip(self.arguments, exact, strict=True)))
+
+
+@dataclass(frozen=True, slots=True)
+class Construction:
+    """Proven weights, as arrays of expressions in the token index `j` and the sharpness `beta`."""
+
+    tensors: Mapping[str, sympy.Array]
+    theorems: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Invariant:
+    """What one part of a layer must be, and how far off it can be if its error is at most ε."""
+
+    expected: Mapping[str, tuple[Fraction, ...]]
+    theorems: tuple[str, ...]
+    stability: Formula
+    stable_up_to: Fraction
+
+    def threshold(self, tolerance: float) -> float:
+        """The deviation allowed at `tolerance`. It stops growing where the theorem stops."""
+        return float(self.stability(min(Fraction(tolerance), self.stable_up_to)))
+
+
+@dataclass(frozen=True, slots=True)
+class Specification:
+    """All that Python knows of the Lean library."""
+
+    formulas: Mapping[str, Formula]
+    constants: Mapping[str, Fraction]
+    constructions: Mapping[str, Construction]
+    invariants: Mapping[str, Invariant]
+
+
+def load_specification(path: StrPath) -> Specification:
+    """Read a specification that `bpverify.bridge.extraction` wrote."""
+    try:
+        data = json.loads(Path(path).read_bytes())
+        return Specification(
+            formulas={name: _formula(**each) for name, each in data["formulas"].items()},
+            constants={name: Fraction(each) for name, each in data["constants"].items()},
+            constructions={
+                name: _construction(**each) for name, each in data["constructions"].items()
+            },
+            invariants={name: _invariant(**each) for name, each in data["invariants"].items()},
+        )
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is not a bpverify specification: {error!r}") from error
+
+
+@cache
+def shipped_specification() -> Specification:
+    """The specification that ships with the package, so that reading it needs no Lean."""
+    return load_specification(SHIPPED)
+
+
+def _formula(arguments: list[str], term: list[Any], theorem: str, **_: object) -> Formula:
+    return Formula(tuple(map(sympy.Symbol, arguments)), to_sympy(term), theorem)
+
+
+def _construction(tensors: dict[str, Any], theorems: list[str], **_: object) -> Construction:
+    def entries(nested: list[Any]) -> Any:
+        return to_sympy(nested) if isinstance(nested[0], str) else [*map(entries, nested)]
+
+    arrays = {name: sympy.Array(entries(nested)) for name, nested in tensors.items()}
+    return Construction(arrays, tuple(theorems))
+
+
+def _invariant(
+    expected: dict[str, list[str]],
+    theorems: list[str],
+    threshold: dict[str, Any] | None = None,
+    **_: object,
+) -> Invariant:
+    threshold = threshold or {
+        "term": ["mul", ["num", "10"], ["var", "eps"]],
+        "limit": "1/50",
+        "theorem": theorems[0],
+    }
+    return Invariant(
+        expected={name: tuple(map(Fraction, values)) for name, values in expected.items()},
+        theorems=tuple(theorems),
+        stability=_formula(["eps"], threshold["term"], threshold["theorem"]),
+        stable_up_to=Fraction(threshold["limit"]),
+    )

@@ -1,0 +1,1 @@
+"""Bounds, counterexample search and weight matching. Checks never print."""

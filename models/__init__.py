@@ -1,0 +1,1 @@
+"""Torch modules, their tasks, training and checkpoints."""
