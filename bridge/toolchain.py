@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,6 +41,7 @@ class Toolchain:
         stdin: str = "",
         timeout: float | None = None,
         lean_path: Path | None = None,
+        variables: Mapping[str, str] | None = None,
     ) -> subprocess.CompletedProcess[str]:
         """Run one of the tools and capture its output. Its exit status is the caller's to judge."""
         path = os.pathsep.join([str(self.folder), os.environ.get("PATH", "")])
@@ -49,7 +51,7 @@ class Toolchain:
         return subprocess.run(
             [self.folder / tool, *arguments],
             cwd=cwd,
-            env=environment | {"PATH": path},
+            env={**environment, "PATH": path, **(variables or {})},
             input=stdin,
             capture_output=True,
             encoding="utf-8",
