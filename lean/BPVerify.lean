@@ -1,0 +1,3 @@
+import BPVerify.Algebra.Cast
+import BPVerify.Export.Specification
+import BPVerify.Theorems.Pooling

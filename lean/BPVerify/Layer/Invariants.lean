@@ -1,0 +1,57 @@
+import BPVerify.Layer.Defs
+
+/-!
+# What "the BP weights" are
+
+The quantities that do not depend on the basis of the residual stream, and the values that they
+take in a layer that computes belief propagation.
+-/
+
+namespace BPVerify
+
+variable {K : Type} [OrderedField K] {n d r : Nat}
+
+/-- Perfect routing: each head of token `i` attends to the token that it points to. -/
+def Input.routing (x : Input K n) (i : Fin n) : Fin 2 → Vec K n :=
+  fun h => single (x.pointer i h) 1
+
+namespace Layer
+
+/-- The coefficient, in slot `s`, of the belief that head `h` gathers. -/
+def gain (L : Layer K n d r) (s h : Fin 2) : K := dot (L.read s) (mulVec (L.value h) L.belief)
+
+/-- The coefficient, in slot `s`, of the token's own belief. -/
+def selfGain (L : Layer K n d r) (s : Fin 2) : K := dot (L.read s) L.belief
+
+/-- The part of slot `s` that no belief multiplies, given the attention and the wiring. -/
+def offset (L : Layer K n d r) (a : Fin 2 → Vec K n) (wiring : Fin n → Fin 2 → Fin n) (i : Fin n)
+    (s : Fin 2) : K :=
+  L.slot a ⟨fun _ => 0, wiring⟩ i s
+
+end Layer
+
+namespace Expected
+
+/-- The attention on the pointed-to token. -/
+def target : K := 1
+
+/-- The lead of that token's score, per unit of sharpness. -/
+def gap : K := 1
+
+/-- The coefficient of its own head's belief in a slot. -/
+def gain : K := 1
+
+/-- The coefficient of any other belief in a slot. -/
+def cross : K := 0
+
+/-- The rest of a slot. -/
+def offset : K := 0
+
+/-- The weights of the sigmoid unit. -/
+def weight : Vec K 2 := fun _ => 1
+
+/-- The bias of the sigmoid unit. -/
+def bias : K := 0
+
+end Expected
+end BPVerify
