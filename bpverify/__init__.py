@@ -8,6 +8,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from bpverify.checks.claims import claims as claims
+    from bpverify.checks.proofs.audit import proofs as proofs
     from bpverify.core.errors import InputError as InputError
     from bpverify.core.result import Result as Result
     from bpverify.core.result import Verdict as Verdict
@@ -16,6 +18,8 @@ _EXPORTS = {
     "InputError": "core.errors",
     "Result": "core.result",
     "Verdict": "core.result",
+    "claims": "checks.claims",
+    "proofs": "checks.proofs.audit",
 }
 __all__ = list(_EXPORTS)
 

@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager
 
 import typer
 
+from bpverify.cli.claims import claims
+from bpverify.cli.proofs import proofs
 from bpverify.core.errors import InputError
 from bpverify.core.progress import Advance, displaying
 
@@ -14,6 +16,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(proofs)
+app.command()(claims)
 
 
 @app.callback()

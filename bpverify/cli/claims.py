@@ -1,0 +1,20 @@
+"""The `claims` command."""
+
+from typing import Annotated
+
+import typer
+
+from bpverify.cli.common import JsonFlag, finish
+
+
+def claims(
+    pattern: Annotated[str, typer.Argument(help="Which ids to list, such as 'bp.*'.")] = "*",
+    status: Annotated[
+        str | None, typer.Option(help="Only proved, refuted, empirical, untested or open claims.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the source articles' claims, and what settles each."""
+    from bpverify.checks import claims as ledger
+
+    finish(ledger.claims(pattern, status=status), as_json)

@@ -1,0 +1,134 @@
+"""Builds every target of a Lake project, so that each compiled module is that of its source."""
+
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from bpverify.bridge.audit.lean import Lean, UndecidedError, output_of
+from bpverify.bridge.audit.project import Project
+from bpverify.bridge.audit.source import includes_files, read_source
+from bpverify.bridge.toolchain import Toolchain
+
+_MESSAGE = re.compile(
+    r"^(error|warning): (?:([^\n]+?):(\d+):\d+: )?(.*?)"
+    r"(?=^(?:error: |warning: |info: |trace: |[✖⚠✔ℹ] |Some required |Build completed)|\Z)",
+    re.MULTILINE | re.DOTALL,
+)
+_CONSEQUENCES = ("build failed", "Lean exited with code 1")
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """An error or a warning from Lake or Lean."""
+
+    is_error: bool
+    file: str | None
+    line: int | None
+    text: str
+
+
+class BuildError(Exception):
+    """The project's configuration or one of its targets does not build."""
+
+    def __init__(self, errors: list[Message]) -> None:
+        super().__init__(errors[0].text)
+        self.errors = errors
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Workspace:
+    """A project that Lake has loaded, with its dependencies in place."""
+
+    project: Project
+    lean: Lean
+    search_path: tuple[Path, ...]  # of compiled modules, ending in Lean's own
+    source_path: tuple[Path, ...]
+
+
+def load_workspace(folder: Path, toolchain: Toolchain, version: str) -> Workspace:
+    """Ask Lake what the project consists of and where its modules are found."""
+    lines = _lake(toolchain, folder, "env").stdout.splitlines()
+    variables = {name: value for name, _, value in (line.partition("=") for line in lines)}
+    if "LEAN_SYSROOT" not in variables or not shutil.which(
+        "leanchecker", path=Path(variables["LEAN_SYSROOT"], "bin")
+    ):
+        raise UndecidedError(
+            f"Lean {version} has no leanchecker, so its build cannot be replayed. "
+            "Lean has it from version 4.28"
+        )
+    lean = Lean(
+        sysroot=Path(variables["LEAN_SYSROOT"]).resolve(),
+        version=version,
+        commit=variables.get("LEAN_GITHASH", ""),
+    )
+    with TemporaryDirectory() as scratch:
+        translated = Path(scratch, "lakefile.toml")
+        _lake(lean.toolchain, folder, "translate-config", "toml", str(translated))
+        project = Project.from_configuration(folder, translated.read_text(encoding="utf-8"))
+    compiled, sources = (
+        tuple((folder / each).resolve() for each in variables[name].split(os.pathsep))
+        for name in ("LEAN_PATH", "LEAN_SRC_PATH")
+    )
+    return Workspace(
+        project=project, lean=lean, search_path=(*compiled, lean.library), source_path=sources
+    )
+
+
+def build(workspace: Workspace) -> list[Message]:
+    """Build the default targets and every library and executable, and return the warnings.
+
+    Lake rebuilds a module when its source's hash changes, but takes the compiled file on trust.
+    So it is made to hash those files again, and one that it did not write is built anew.
+    """
+    project = workspace.project
+    arguments = [*project.default_targets, *(target.argument for target in project.targets)]
+    if not arguments:
+        return []
+    hashes = {}
+    for trace in project.compiled_folder.rglob("*.trace"):
+        source = project.source(trace.relative_to(project.compiled_folder).with_suffix("").parts)
+        if source and includes_files(read_source(source)):
+            trace.unlink()
+        for part in ("olean", "olean.server", "olean.private"):
+            hashes[trace.with_suffix(f".{part}.hash")] = trace
+    for file in hashes:
+        file.unlink(missing_ok=True)
+    outcome = _lake(workspace.lean.toolchain, project.folder, "build", *arguments)
+    replaced = {
+        trace
+        for file, trace in hashes.items()
+        if file.exists() and trace.exists() and file.read_bytes() not in trace.read_bytes()
+    }
+    if replaced:
+        for trace in replaced:
+            trace.unlink()
+        outcome = _lake(workspace.lean.toolchain, project.folder, "build", *arguments)
+    return _messages(outcome)
+
+
+def _lake(toolchain: Toolchain, folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
+    outcome = toolchain.run(
+        "lake",
+        "--no-ansi",
+        "--keep-toolchain",
+        *arguments,
+        cwd=folder,
+        variables={"LAKE_RESTORE_ARTIFACTS": "true"},  # or cached modules stay out of the project
+    )
+    if outcome.returncode < 0:
+        raise UndecidedError(f"lake was stopped by signal {-outcome.returncode}")
+    if outcome.returncode:
+        errors = [m for m in _messages(outcome) if m.is_error and m.text not in _CONSEQUENCES]
+        raise BuildError(errors or [Message(True, None, None, output_of(outcome))])
+    return outcome
+
+
+def _messages(outcome: subprocess.CompletedProcess[str]) -> list[Message]:
+    return [
+        Message(level == "error", file or None, int(line) if line else None, text.strip())
+        for level, file, line, text in _MESSAGE.findall(f"{outcome.stdout}\n{outcome.stderr}")
+    ]

@@ -1,0 +1,1 @@
+"""Audits the proofs of a Lake project."""

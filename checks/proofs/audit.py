@@ -1,0 +1,204 @@
+"""`proofs`: build a Lake project, replay it, and look for every fault."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from filelock import FileLock
+
+from bpverify.bridge.audit import dojo
+from bpverify.bridge.audit.build import BuildError, Workspace, build, load_workspace
+from bpverify.bridge.audit.graph import read_graph
+from bpverify.bridge.audit.lean import UndecidedError, project_toolchain
+from bpverify.bridge.audit.project import is_project
+from bpverify.bridge.audit.replay import replay
+from bpverify.checks.proofs import files
+from bpverify.checks.proofs.declarations import Allowed, Declarations
+from bpverify.checks.proofs.lockfile import LOCK_NAME, Lock, read_lock, write_lock
+from bpverify.checks.proofs.meaning import Meanings, lock_faults, make_lock
+from bpverify.checks.proofs.outcome import Fault, Kind, ProofsResult, Theorem, counted
+from bpverify.core.errors import InputError
+from bpverify.core.files import StrPath, check_writable
+from bpverify.core.progress import stage
+from bpverify.core.result import Finding, Verdict
+
+_FILES_SHOWN = 5
+
+
+def proofs(
+    directory: StrPath = ".",
+    *,
+    lock: bool = False,
+    require_lock: bool = False,
+    allow_axiom: Iterable[str] = (),
+    allow_implementation: Iterable[str] = (),
+    allow_unbuilt: Iterable[str] = (),
+    trace: StrPath | None = None,
+) -> ProofsResult:
+    """Build and audit the Lake project in `directory`. Building runs the project's code.
+
+    The project is compared with its `proofs.lock`, if it has one. With `lock`, that file is written
+    instead, provided that there is no fault. The `allow_` arguments are shell-style patterns for
+    axioms, for definitions with `implemented_by` or `extern`, and for files; none allows `sorry`.
+    `trace` names a file for the theorems' tactic steps, in LeanDojo's format.
+    """
+    folder = Path(directory).resolve()
+    if not folder.is_dir():
+        raise InputError(f"{directory} is not a folder")
+    if not is_project(folder):
+        raise InputError(f"{directory} is not a Lake project: it has no lakefile.lean or .toml")
+    lock_file = folder / LOCK_NAME
+    if lock and require_lock:
+        raise InputError("--lock rewrites the file that --require-lock checks: give only one")
+    if lock:
+        check_writable(lock_file)
+    if require_lock and not lock_file.exists():
+        raise InputError(f"{lock_file} is missing: restore it, or write it with --lock")
+    locked = read_lock(lock_file) if lock_file.exists() and not lock else None
+    if trace is not None:
+        check_writable(trace)
+        dojo.require_lean_dojo()
+
+    audit = _Audit(folder)
+    try:
+        toolchain, version = project_toolchain(folder)
+        (folder / ".lake").mkdir(exist_ok=True)
+        with FileLock(folder / ".lake" / "bpverify.lock"):
+            with stage(f"Loading the project with Lean {version}"):
+                workspace = load_workspace(folder, toolchain, version)
+            declarations = audit.inspect(
+                workspace, *map(_matcher, (allow_axiom, allow_implementation, allow_unbuilt))
+            )
+            if lock:
+                audit.write_lock(workspace, declarations)
+            else:
+                audit.compare(workspace, declarations, locked)
+            if trace is not None:
+                audit.trace(workspace, declarations, trace)
+    except BuildError as error:
+        audit.faults += files.build_faults(error.errors)
+    except UndecidedError as error:
+        audit.doubts.append(str(error))
+    return audit.result()
+
+
+def _matcher(patterns: Iterable[str]) -> Allowed:
+    # A bare string would be read letter by letter, and its `*` would allow everything.
+    listed = [patterns] if isinstance(patterns, str) else list(patterns)
+    return lambda name: any(fnmatchcase(name, pattern) for pattern in listed)
+
+
+@dataclass
+class _Audit:
+    """What has been found so far. A fault stands even if a later stage cannot run."""
+
+    folder: Path
+    faults: list[Fault] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    notes: list[Finding] = field(default_factory=list)
+    theorems: tuple[Theorem, ...] = ()
+    replayed: int = 0
+
+    def inspect(
+        self, workspace: Workspace, axiom: Allowed, implementation: Allowed, unbuilt: Allowed
+    ) -> Declarations:
+        project = workspace.project
+        with stage("Building"):
+            warnings = build(workspace)
+        with stage("Collecting axioms"):
+            graph = read_graph(workspace)
+        declarations = Declarations(project, graph)
+        self.theorems = declarations.theorems()
+        self.faults += declarations.axiom_faults(axiom)
+        self.faults += declarations.code_faults(implementation)
+        self.faults += files.source_faults(project, graph, warnings)
+        self.faults += files.unbuilt_faults(project, graph, unbuilt)
+        if not self.theorems:
+            detail = "the audit found no theorem to check"
+            self.faults.append(Fault(name=self.folder.name, kind=Kind.EMPTY, detail=detail))
+        if broken := next((each for each in graph.constants if each.unknown), None):
+            self.doubts.append(f"{broken.name} uses {broken.unknown[0]}, which no module declares")
+        if outside := files.unaudited_files(project, graph):
+            more = len(outside) - _FILES_SHOWN
+            shown = ", ".join(outside[:_FILES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+            self.notes.append(Finding("Not audited", shown))
+
+        with stage("Replaying the build through leanchecker"):
+            rejections, self.replayed = replay(workspace, graph)
+        self.faults += declarations.kernel_faults(rejections)
+        if not rejections:
+            modules = len(graph.own_modules)
+            text = (
+                f"leanchecker of Lean {workspace.lean.version} accepts {counted(modules, 'module')}"
+            )
+            cached = f" ({modules - self.replayed:,} unchanged)" if self.replayed < modules else ""
+            self.notes.append(Finding("Kernel", text + cached, True))
+        return declarations
+
+    def write_lock(self, workspace: Workspace, declarations: Declarations) -> None:
+        if self.faults or self.doubts:
+            self.notes.append(Finding("Lock", f"{LOCK_NAME} was not written"))
+            return
+        with stage("Pinning the statements"):
+            lock = make_lock(workspace, Meanings(declarations.graph))
+        write_lock(self.folder / LOCK_NAME, lock)
+        self.notes.append(Finding("Lock", f"wrote {_contents(lock)} to {LOCK_NAME}", True))
+
+    def compare(self, workspace: Workspace, declarations: Declarations, lock: Lock | None) -> None:
+        if lock is None:
+            self.notes.append(Finding("Lock", "none: --lock pins the statements"))
+            return
+        if any(fault.kind is Kind.KERNEL for fault in self.faults):
+            return  # a term that the kernel rejects has no meaning to compare
+        meanings = Meanings(declarations.graph)
+        faults = list(lock_faults(lock, meanings, declarations))
+        self.faults += faults
+        if lock.lean != workspace.lean.version:
+            self.doubts.append(
+                f"{LOCK_NAME} assumes the definitions of Lean {lock.lean}, not those of "
+                f"{workspace.lean.version}: run with --lock, and review the difference"
+            )
+        elif not faults:
+            self.notes.append(Finding("Lock", f"{_contents(lock)} unchanged", True))
+        if new := meanings.theorems.keys() - lock.theorems.keys():
+            self.notes.append(Finding("Not locked", f"{counted(len(new), 'new theorem')}"))
+
+    def trace(self, workspace: Workspace, declarations: Declarations, output: StrPath) -> None:
+        steps = dojo.export_trace(workspace, declarations.graph, output)
+        text = f"{counted(len(self.theorems), 'theorem')} with {counted(steps, 'tactic step')}"
+        self.notes.append(Finding("Trace", f"wrote {text} to {output}", True))
+
+    def result(self) -> ProofsResult:
+        """Derive the verdict: a fault refutes, and any doubt keeps the audit from holding."""
+        faults = sorted(dict.fromkeys(self.faults), key=lambda f: (f.file or "", f.line or 0))
+        theorems = counted(len(self.theorems), "theorem")
+        doubts = self.doubts
+        if faults:
+            kinds = ", ".join(dict.fromkeys(fault.kind for fault in faults))
+            verdict, summary = Verdict.REFUTED, f"{counted(len(faults), 'fault')}: {kinds}."
+        elif doubts:
+            verdict, summary, doubts = Verdict.UNDECIDED, doubts[0], doubts[1:]
+        else:
+            verdict, summary = Verdict.HOLDS, f"{theorems}, and no fault."
+        by_axioms = Counter(", ".join(each.axioms) or "no axiom" for each in self.theorems)
+        findings = [fault.finding() for fault in faults]
+        findings += [Finding("Undecided", doubt) for doubt in doubts]
+        if by_axioms:
+            rows = (f"{counted(n, 'theorem')} on {axioms}" for axioms, n in by_axioms.most_common())
+            findings.append(Finding("Axioms", "\n".join(rows)))
+        return ProofsResult(
+            verdict=verdict,
+            summary=summary,
+            findings=(*findings, *self.notes),
+            project=self.folder,
+            theorems=self.theorems,
+            faults=tuple(faults),
+            replayed=self.replayed,
+        )
+
+
+def _contents(lock: Lock) -> str:
+    statements = counted(len(lock.theorems), "statement")
+    return f"{statements} and {counted(len(lock.definitions), 'definition')}"

@@ -1,0 +1,143 @@
+"""Faults in what a project declares: axioms, `sorry`, rejected proofs and swapped code."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from bpverify.bridge.audit.graph import Constant, Graph, reach, way_back
+from bpverify.bridge.audit.project import Project
+from bpverify.bridge.audit.replay import Rejection
+from bpverify.checks.proofs.outcome import Fault, Kind, Theorem, place_of
+
+STANDARD_AXIOMS = ("propext", "Classical.choice", "Quot.sound")
+
+Allowed = Callable[[str], bool]
+Routes = dict[Constant, Constant | None]
+"""Each constant that rests on a cause, with its next step towards that cause."""
+
+
+@dataclass(frozen=True)
+class Declarations:
+    """A built project's constants, and the questions that an audit asks of them."""
+
+    project: Project
+    graph: Graph
+
+    @cached_property
+    def _axioms(self) -> dict[Constant, Routes]:
+        # One search backwards from each axiom, where a search from each theorem would repeat work.
+        axioms = (each for each in self.graph.constants if each.kind == "axiom")
+        return {axiom: self._resting_on(axiom) for axiom in axioms}
+
+    def _resting_on(self, cause: Constant) -> Routes:
+        return reach([cause], self.graph.users.__getitem__)
+
+    def theorems(self) -> tuple[Theorem, ...]:
+        """Every theorem with its axioms."""
+        listed = []
+        for theorem in self.graph.theorems:
+            axioms = sorted({a.name for a, routes in self._axioms.items() if theorem in routes})
+            file, line = place_of(self.project, theorem)
+            listed.append(
+                Theorem(
+                    name=theorem.name,
+                    axioms=tuple(axioms),
+                    file=file,
+                    line=line,
+                    private=theorem.private,
+                )
+            )
+        return tuple(listed)
+
+    def axiom_faults(self, allowed: Allowed) -> Iterator[Fault]:
+        """Each use of `sorry`, and each axiom beyond Lean's three, used or only declared."""
+        for axiom, routes in self._axioms.items():
+            is_core = axiom.module.origin == "core"
+            if is_core and axiom.name == "sorryAx":
+                for holder in self.graph.users[axiom]:
+                    routes = {**self._resting_on(holder), holder: axiom, axiom: None}
+                    yield self._fault(Kind.SORRY, holder, "uses sorry", routes)
+            # The kernel keeps an unsafe axiom, such as the one behind `unsafeCast`, out of proofs.
+            elif not (axiom.unsafe or allowed(axiom.name) or _is_standard(axiom)):
+                yield self._fault(Kind.AXIOM, axiom, _describe(axiom), routes, name=axiom.name)
+
+    def code_faults(self, allowed: Allowed) -> Iterator[Fault]:
+        """Each definition under a statement whose compiled code is not that definition."""
+        spoken_of = reach(self.graph.theorems, lambda each: each.mentions)
+        for each in spoken_of:
+            if each.is_own and (each.extern or each.implemented_by) and not allowed(each.name):
+                kind = Kind.EXTERN if each.extern else Kind.IMPLEMENTED_BY
+                other = "extern code" if each.extern else f"{each.implemented_by} (implemented_by)"
+                detail = f"runs as {other}, so theorems about it say nothing of the program"
+                yield self._fault(kind, each, detail, self.speaking_of(each), name=each.name)
+
+    def kernel_faults(self, rejections: Sequence[Rejection]) -> Iterator[Fault]:
+        """Each declaration that got into a module although the kernel rejects it."""
+        for rejection in rejections:
+            module, said = rejection.module, rejection.declaration or ""
+            detail = f"skipped its kernel check, and leanchecker rejects it: {rejection.message}"
+            named = (
+                each
+                for each in self.graph.constants
+                if each.module is module
+                and (said.endswith(f".0.{each.name}") if each.private else said == each.name)
+            )
+            if cause := next(named, None):
+                yield self._fault(Kind.KERNEL, cause, detail, self._resting_on(cause))
+            else:
+                file = self.project.relative(module.source) if module.source else None
+                name = said or module.name
+                yield Fault(name=name, kind=Kind.KERNEL, detail=f"{name} {detail}", file=file)
+
+    @cached_property
+    def _mentioned_by(self) -> dict[Constant, list[Constant]]:
+        mentioned_by: dict[Constant, list[Constant]] = {}
+        for each in self.graph.constants:
+            for mentioned in each.mentions:
+                mentioned_by.setdefault(mentioned, []).append(each)
+        return mentioned_by
+
+    def speaking_of(self, definition: Constant) -> Routes:
+        """The statements and definitions whose meaning depends on `definition`."""
+        return reach([definition], lambda each: self._mentioned_by.get(each, ()))
+
+    def definition_fault(self, definition: Constant, detail: str) -> Fault:
+        """A change in a definition, with a statement that it alters."""
+        return self._fault(Kind.DEFINITION, definition, detail, self.speaking_of(definition))
+
+    def _fault(
+        self, kind: Kind, cause: Constant, detail: str, routes: Routes, name: str | None = None
+    ) -> Fault:
+        """Place a fault at the project's declaration nearest to `cause`, and chain it from the
+        theorem farthest away."""
+        listed = set(self.graph.theorems)
+        theorems = [each for each in routes if each in listed]
+        own = [each for each in routes if each.is_own] or [cause]
+        nearest = next((each for each in own if each.span), own[0])
+        start = next((t for t in reversed(theorems) if not t.private), (theorems or [nearest])[-1])
+        name = name or (nearest if cause.is_own else cause).name
+        where = "" if cause.module.origin != "dependency" else f" (in {cause.module.name})"
+        file, line = place_of(self.project, nearest)
+        return Fault(
+            name=name,
+            kind=kind,
+            detail=f"{name}{where} {detail}",
+            file=file,
+            line=line,
+            chain=tuple(each.name for each in way_back(routes, start)),
+            affects=tuple(each.name for each in theorems),
+        )
+
+
+def _is_standard(axiom: Constant) -> bool:
+    # A `prelude` module can declare its own `propext`, with any statement.
+    return axiom.module.origin == "core" and axiom.name in STANDARD_AXIOMS
+
+
+def _describe(axiom: Constant) -> str:
+    _, native, rest = axiom.name.partition("._native.")
+    if native:
+        return f"is an axiom by which {rest.partition('.')[0]} trusts the compiler"
+    if axiom.name in ("Lean.ofReduceBool", "Lean.ofReduceNat", "Lean.trustCompiler"):
+        return "is an axiom by which native_decide trusts the compiler"
+    return "is an axiom beyond Lean's standard three"

@@ -1,0 +1,106 @@
+"""The lock file's format: TOML with one table for each theorem and each definition."""
+
+import hashlib
+import json
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import tomli_w
+
+from bpverify.core.errors import InputError
+from bpverify.core.files import write_atomically
+
+LOCK_NAME = "proofs.lock"
+VERSION = 1
+
+_HEADER = """\
+# The statements that this project proves, and the definitions under them.
+# Written by `bpverify proofs --lock`. Review a change here as a change in what is claimed.
+# A digest covers the elaborated term: if it changes and the text does not, the same words have
+# come to mean something else.
+
+"""
+
+
+def digest(*parts: object) -> str:
+    """The SHA-256 of some JSON values."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class Pin:
+    """Text for a reviewer, and a digest that binds it to a meaning."""
+
+    text: str
+    digest: str
+
+    @classmethod
+    def of(cls, text: str, meaning: str) -> Self:
+        """Bind `text` to `meaning`. Spacing does not count, so editors can change line ends."""
+        return cls(text, digest(text.split(), meaning))
+
+    def holds(self, meaning: str) -> bool:
+        """Whether this text was pinned with this meaning. Editing either breaks the pin."""
+        return self == self.of(self.text, meaning)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Lock:
+    """The pins of a project, and the version of Lean whose own definitions they assume."""
+
+    lean: str
+    theorems: dict[str, Pin]
+    definitions: dict[str, Pin]
+
+
+def write_lock(path: Path, lock: Lock) -> None:
+    """Write the pins sorted by name, so that a diff shows only what changed."""
+    tables = {
+        section: {
+            name: {"text": pins[name].text, "digest": pins[name].digest} for name in sorted(pins)
+        }
+        for section, pins in (("theorems", lock.theorems), ("definitions", lock.definitions))
+    }
+    document = {"version": VERSION, "lean": lock.lean, **tables}
+    write_atomically(path, _HEADER + tomli_w.dumps(document, multiline_strings=True))
+
+
+def read_lock(path: Path) -> Lock:
+    """Read a lock file, and refuse one that is damaged or of another format version."""
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise _damaged(path, str(error)) from error
+    version = document.get("version")
+    if type(version) is not int:
+        raise _damaged(path, "it has no format version")
+    if version != VERSION:
+        raise InputError(f"{path} has format version {version}; this bpverify reads {VERSION}")
+    if set(document) != {"version", "lean", "theorems", "definitions"}:
+        raise _damaged(path, "it must hold version, lean, theorems and definitions, and no more")
+    if not isinstance(document["lean"], str):
+        raise _damaged(path, "lean must be a string")
+    return Lock(
+        lean=document["lean"],
+        theorems=_pins(path, document, "theorems"),
+        definitions=_pins(path, document, "definitions"),
+    )
+
+
+def _pins(path: Path, document: dict[str, Any], section: str) -> dict[str, Pin]:
+    if not isinstance(document[section], dict):
+        raise _damaged(path, f"{section} must be a table")
+    pins = {}
+    for name, entry in document[section].items():
+        match entry:
+            case {"text": str(text), "digest": str(recorded), **rest} if not rest:
+                pins[name] = Pin(text, recorded)
+            case _:
+                raise _damaged(path, f"{section}.{name} must hold a text and a digest, and no more")
+    return pins
+
+
+def _damaged(path: Path, cause: str) -> InputError:
+    return InputError(f"{path} is not a lock file: {cause}. Restore it, or run with --lock")
