@@ -8,13 +8,31 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from bpverify.bridge.specification import load_specification as load_specification
     from bpverify.checks.claims import claims as claims
+    from bpverify.checks.demo import demo as demo
     from bpverify.checks.proofs.audit import proofs as proofs
+    from bpverify.checks.verification import Verification as Verification
+    from bpverify.checks.verify import verify as verify
     from bpverify.core.errors import InputError as InputError
     from bpverify.core.result import Result as Result
     from bpverify.core.result import Verdict as Verdict
+    from bpverify.models.construction import construct as construct
+    from bpverify.models.gather_update import GatherUpdate as GatherUpdate
+    from bpverify.models.recipes import train as train
+    from bpverify.report.assertions import assert_certified as assert_certified
+    from bpverify.report.assertions import assert_holds as assert_holds
 
 _EXPORTS = {
+    "GatherUpdate": "models.gather_update",
+    "Verification": "checks.verification",
+    "assert_certified": "report.assertions",
+    "assert_holds": "report.assertions",
+    "construct": "models.construction",
+    "demo": "checks.demo",
+    "load_specification": "bridge.specification",
+    "train": "models.recipes",
+    "verify": "checks.verify",
     "InputError": "core.errors",
     "Result": "core.result",
     "Verdict": "core.result",

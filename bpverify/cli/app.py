@@ -6,7 +6,9 @@ from contextlib import AbstractContextManager
 import typer
 
 from bpverify.cli.claims import claims
+from bpverify.cli.models import construct, train
 from bpverify.cli.proofs import proofs
+from bpverify.cli.verify import demo, verify
 from bpverify.core.errors import InputError
 from bpverify.core.progress import Advance, displaying
 
@@ -16,6 +18,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(demo)
+app.command()(verify)
+app.command()(construct)
+app.command()(train)
 app.command()(proofs)
 app.command()(claims)
 

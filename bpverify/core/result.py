@@ -51,6 +51,11 @@ class Result:
     rests_on: tuple[str, ...] = ()
 
     @property
+    def heading(self) -> str:
+        """The first word of a report."""
+        return self.verdict.upper()
+
+    @property
     def exit_status(self) -> int:
         """The command line's exit status for this outcome."""
         return self.verdict.exit_status

@@ -24,7 +24,7 @@ def printable(text: str) -> str:
 
 def render(result: Result) -> RenderableType:
     """The verdict first, then the findings, then the theorems."""
-    verdict = (result.verdict.upper(), _STATUS_STYLE[result.verdict.exit_status])
+    verdict = (result.heading, _STATUS_STYLE[result.exit_status])
     table = Table.grid(padding=(0, 1))
     table.add_column(min_width=2)
     table.add_column(style="bold", overflow="fold")

@@ -1,0 +1,104 @@
+"""Compares a layer's weights with the invariants proved in Lean, modulo the symmetries.
+
+The tables do not change with the residual basis, with Q → AQ and K → A⁻ᵀK, or with a shift of
+a query's scores. The order of heads and slots, and complements, are removed here. Heads may take
+the targets in either order on each wiring, as trained ones do.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bpverify.bridge.specification import Invariant
+from bpverify.checks.gather_update.attention import Attention, whole_domain
+from bpverify.checks.gather_update.tables import Tables, by_group
+from bpverify.checks.intervals import Interval
+from bpverify.checks.verification import Ffn, Routing, Transport, WeightMatch
+from bpverify.core.progress import stage
+
+
+def match_weights(
+    tables: Tables, domain: Interval, invariants: Mapping[str, Invariant], tolerance: float
+) -> WeightMatch:
+    """Measure each part's deviation, and judge it by its stability theorem at `tolerance`."""
+
+    def expected(part: str, name: str) -> Tensor:
+        return tables.weight.new_tensor([*map(float, invariants[part].expected[name])])
+
+    def judged(part: str, *differences: Tensor) -> dict[str, Any]:
+        invariant = invariants[part]
+        deviation = torch.cat(differences).abs().nan_to_num(math.inf, math.inf).max().item()
+        threshold = invariant.threshold(tolerance)
+        theorems = tuple(dict.fromkeys([*invariant.theorems, invariant.stability.theorem]))
+        return {
+            "match": deviation <= threshold,
+            "deviation": deviation,
+            "threshold": threshold,
+            "theorems": theorems,
+        }
+
+    gains = tables.value[..., 0]  # [slot, head]
+    in_order = gains.abs().trace() >= gains.abs().flip(1).trace()
+    head = torch.tensor([0, 1] if in_order else [1, 0], device=gains.device)[:, None]
+    gain, other = gains.gather(1, head)[:, 0], gains.gather(1, 1 - head)[:, 0]
+    sign = torch.ones_like(gain).where(gain >= 0, -1.0)
+    cross = other.abs().maximum(tables.direct[:, 0].abs())
+
+    stray, (token, *pointers), constant = _over_all_wirings(tables, domain)
+    offsets = sign * torch.stack([constant.lo, constant.hi]) + (1 - sign) / 2
+    offset = offsets.gather(0, (offsets - expected("transport", "offset")).abs().argmax(0, True))[0]
+
+    routing = Routing(
+        token=token,
+        pointers=(pointers[0], pointers[1]),
+        **judged("routing", stray + (expected("routing", "target") - 1)),
+    )
+    measured = {"gain": gain.abs(), "cross": cross, "offset": offset}
+    transport = Transport(
+        head=tuple(head[:, 0].tolist()),
+        **{name: tuple(values.tolist()) for name, values in measured.items()},
+        **judged("transport", *(v - expected("transport", name) for name, v in measured.items())),
+    )
+    weight = sign * tables.weight
+    ffn = Ffn(
+        weight=tuple(weight.tolist()),
+        bias=tables.bias.item(),
+        **judged("ffn", weight - expected("ffn", "weight"), tables.bias - expected("ffn", "bias")),
+    )
+    match = routing.match and transport.match and ffn.match
+    return WeightMatch(match=match, routing=routing, transport=transport, ffn=ffn)
+
+
+def _over_all_wirings(tables: Tables, domain: Interval) -> tuple[Tensor, list[int], Interval]:
+    """The most attention off target, its query state, and each slot's range without beliefs.
+
+    That range is taken with each head wholly on its target, since a trained layer cancels a
+    target's position against the pointer that names it.
+    """
+    value = by_group(tables.value)  # [slot, head, group, n]
+    free = Interval(*(end.sum(-1)[..., None] for end in value[:, :, 1:].aminmax(dim=-1)))
+    worst, worst_state = tables.weight.new_tensor(-1.0), [0, 0, 0]
+    ranges = []
+    with stage("Matching the weights") as advance:
+        for boxes in whole_domain(tables, domain):
+            attention = Attention.of(tables, boxes, domain, torch.zeros_like(tables.weight))
+            states = attention.states
+            off = attention.elsewhere.hi.gather(1, attention.owner.expand(2, -1, -1))
+            in_order, swapped = off[0, 0].maximum(off[1, 1]), off[0, 1].maximum(off[1, 0])
+            stray, index = in_order.minimum(swapped).max(0)
+            if stray > worst:
+                worst, worst_state = stray, states[index].tolist()
+
+            target = states.T[1:].where(in_order <= swapped, states.T[1:].flip(0))  # [head, box]
+            own_features = tables.feature_numbers(states).T
+            own = Interval.of(tables.value[..., own_features].sum(2))
+            copied = free + value[:, :, 0].gather(-1, target.expand(2, -1, -1))
+            copied = own.where(target == states[:, 0], copied)
+            direct = tables.direct[:, own_features].sum(1) + tables.read_bias[:, None]
+            constant = copied[:, 0] + copied[:, 1] + direct
+            ranges += [constant.lo.amin(1), constant.hi.amax(1)]
+            advance(boxes.case[-1].item() / tables.tokens**3, "")
+    return worst, worst_state, Interval(*torch.stack(ranges).aminmax(dim=0))

@@ -1,0 +1,179 @@
+"""Looks for the input on which a gather-update layer is worst.
+
+Candidates climb on the layer's tables, one coordinate at a time. Only a run of the model itself
+counts as an error, so whatever is reported replays.
+"""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from bpverify.checks.branch_and_bound import Boxes
+from bpverify.checks.gather_update.attention import owners
+from bpverify.checks.gather_update.tables import Tables, by_group
+from bpverify.checks.verification import WorstCase, output_errors
+from bpverify.models.gather_update import GatherUpdateTask
+
+_CLIMBERS = 16
+_BELIEF_STEPS = (-1.0, -0.3, -0.1, -0.03, -0.01, -0.003, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
+_ACTIVATIONS = 2**22
+
+
+@dataclass(frozen=True, slots=True)
+class _Candidates:
+    """Inputs, each with the one token whose output is looked at."""
+
+    beliefs: Tensor  # [..., n]
+    pointers: Tensor  # [..., n, 2]
+    query: Tensor  # [...]
+
+    def __getitem__(self, index: Tensor | tuple[Tensor, Tensor]) -> "_Candidates":
+        return _Candidates(self.beliefs[index], self.pointers[index], self.query[index])
+
+    def named(self) -> Tensor:
+        """The positions [..., 3] of the query and its targets."""
+        own = self.query[..., None]
+        return torch.cat([own, self.pointers.take_along_dim(own[..., None], -2)[..., 0, :]], -1)
+
+
+@dataclass(kw_only=True)
+class Search:
+    """Keeps the worst input found so far."""
+
+    model: Callable[[Tensor, Tensor], Tensor]
+    dtype: torch.dtype
+    width: int
+    tables: Tables
+    task: GatherUpdateTask
+    generator: torch.Generator
+    worst: WorstCase = field(init=False)
+    _tried: set[int] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        beliefs, pointers = self.task.sample(1, self.generator)
+        self.worst = self._replay(beliefs, pointers)
+
+    def at_random(self, count: int) -> float:
+        """Try about `count` random outputs of the model, then climb from the worst."""
+        n = self.task.tokens
+        beliefs, pointers = self.task.sample(count // n + 1, self.generator, on_ends=0.7)
+        errors, query = self._run(beliefs, pointers).max(1)
+        best = errors.argsort(descending=True)[:_CLIMBERS]
+        return self._climb(_Candidates(beliefs, pointers, query)[best])
+
+    def from_boxes(self, boxes: Boxes) -> float:
+        """Climb from each query state among `boxes` that has not been tried yet."""
+        fresh = {c: k for k, c in enumerate(boxes.case.tolist()) if c not in self._tried}
+        if fresh:
+            self._tried.update(fresh)
+            starts = self._starts(boxes[torch.tensor(list(fresh.values()))])
+            self._run(starts.beliefs, starts.pointers)  # rounding is invisible to the tables
+            self._climb(starts[self._errors(starts).argsort(descending=True)[:_CLIMBERS]])
+        return self.worst.error
+
+    def _starts(self, boxes: Boxes) -> _Candidates:
+        """For each head and target, make that target score least and every other key most."""
+        tables, (low, high) = self.tables, self.task.belief_range
+        states = tables.states(boxes.case)
+        centre = boxes.centres().lo.clamp(low, high)
+        rows = by_group(tables.score[tables.feature_numbers(states)].sum(1) + tables.score[0] / 2)
+        least, most = rows[:, :, 1:].argmin(-1), rows[:, :, 1:].argmax(-1)
+        each, n = torch.arange(len(boxes), device=states.device), tables.tokens
+        targets = centre.gather(1, owners(states).T)
+        beliefs, pointers = [], []
+        for head, victim, rest in itertools.product(range(2), (1, 2), (low, high)):
+            wiring = most[:, head, None].repeat(1, n, 1)
+            wiring[each, states[:, victim]] = least[:, head]
+            wiring[each, states[:, 0]] = states[:, 1:]
+            corners = [[low, high], [high, low], [low + high - rest] * 2]
+            for values in (
+                targets,
+                *centre.new_tensor(corners)[:, None].expand(-1, len(boxes), -1),
+            ):
+                beliefs.append(
+                    centre.new_full((len(boxes), n), rest).scatter(1, states[:, 1:], values)
+                )
+                pointers.append(wiring)
+        return _Candidates(
+            torch.cat(beliefs), torch.cat(pointers), states[:, 0].repeat(len(beliefs))
+        )
+
+    def _climb(self, candidates: _Candidates) -> float:
+        """Move the named tokens, and the rest as one; then each token of the best candidate."""
+        tokens = torch.arange(self.task.tokens, device=candidates.query.device)
+        for _ in range(2):
+            for group in (3, 1, 2, 0):
+                named = candidates.named()[..., None] == tokens
+                moved = named[:, group] if group < 3 else ~named.any(1)
+                candidates = self._move(candidates, moved)
+        errors = self._errors(candidates)
+        if errors.max() > 0.9 * self.worst.error:
+            candidates = candidates[errors.argmax()[None]]
+            for token in (*tokens, *candidates.named()[0]):
+                candidates = self._move(candidates, (tokens == token)[None])
+        self._run(candidates.beliefs, candidates.pointers)
+        return self.worst.error
+
+    def _move(self, start: _Candidates, moved: Tensor) -> _Candidates:
+        """Give the tokens in `moved` [candidate, n] their best pointers, then their best belief."""
+        n, (low, high) = self.task.tokens, self.task.belief_range
+        moved = moved[:, None]
+        options = torch.arange(n, device=moved.device)[:, None, None]
+        for side in torch.eye(2, dtype=torch.bool, device=moved.device):
+            pointers = options.where(moved[..., None] & side, start.pointers[:, None])
+            start = self._best(start, start.beliefs[:, None].expand(-1, n, -1), pointers)
+        steps = start.beliefs.new_tensor((0.0, *_BELIEF_STEPS))[:, None]
+        beliefs = (start.beliefs[:, None] + steps * moved).clamp(low, high)
+        return self._best(start, beliefs, start.pointers[:, None].expand(-1, len(steps), -1, -1))
+
+    def _best(self, start: _Candidates, beliefs: Tensor, pointers: Tensor) -> _Candidates:
+        options = _Candidates(beliefs, pointers, start.query[:, None].expand(beliefs.shape[:2]))
+        best = self._errors(options).argmax(1)
+        return options[torch.arange(len(best), device=best.device), best]
+
+    def _errors(self, inputs: _Candidates) -> Tensor:
+        """The error [...] of the layer's real-number function, at the query alone."""
+        tables, n = self.tables, self.task.tokens
+        named = inputs.named()
+        own, first, second = inputs.beliefs.gather(-1, named).unbind(-1)
+        own_features = tables.feature_numbers(named)
+        row = sum(tables.score[each] for each in own_features.unbind(-1))
+        row = row + own[..., None, None] * tables.score[0]
+        to_first, to_second = (inputs.pointers + 1 + n * named.new_tensor([1, 2])).unbind(-1)
+        scores = row[..., 1 : n + 1] + row[..., :1] * inputs.beliefs[..., None, :]
+        for key_features in (to_first, to_second):
+            scores += row.gather(-1, key_features[..., None, :].expand_as(scores))
+        attention = scores.softmax(-1)
+        mixture = torch.zeros_like(row)  # the average of the keys' features
+        mixture[..., 0] = (attention * inputs.beliefs[..., None, :]).sum(-1)
+        mixture[..., 1 : n + 1] = attention
+        for key_features in (to_first, to_second):
+            mixture.scatter_add_(-1, key_features[..., None, :].expand_as(scores), attention)
+        slots = mixture.flatten(-2) @ tables.value.flatten(1).T + tables.read_bias
+        slots += tables.direct.T[own_features].sum(-2) + own[..., None] * tables.direct[:, 0]
+        clamp = float(self.task.specification.constants["clamp"])
+        output = (slots.logit(clamp) @ tables.weight + tables.bias).sigmoid()
+        return output_errors(output, self.task.pool(first, second))
+
+    def _run(self, beliefs: Tensor, pointers: Tensor) -> Tensor:
+        """The model's own errors [input, n]. A new worst case is replayed alone, and kept."""
+        n = self.task.tokens
+        step = max(_ACTIVATIONS // (n * max(n, self.width)), 1)
+        parts = zip(beliefs.to(self.dtype).split(step), pointers.split(step), strict=True)
+        output = torch.cat([self.model(*part) for part in parts])
+        errors = output_errors(output, self.task.reference(beliefs, pointers))
+        error, index = errors.amax(1).max(0, keepdim=True)
+        if error > self.worst.error:
+            found = self._replay(beliefs[index], pointers[index])
+            self.worst = max(self.worst, found, key=lambda case: case.error)
+        return errors
+
+    def _replay(self, beliefs: Tensor, pointers: Tensor) -> WorstCase:
+        return WorstCase.among(
+            {"beliefs": beliefs[0].tolist(), "pointers": pointers[0].tolist()},
+            self.model(beliefs.to(self.dtype), pointers)[0],
+            self.task.reference(beliefs, pointers)[0],
+        )

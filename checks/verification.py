@@ -1,0 +1,126 @@
+"""The outcome of `verify`, for every task."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bpverify.checks.branch_and_bound import ErrorBounds
+from bpverify.core.errors import InputError
+from bpverify.core.result import Result
+
+
+def output_errors(output: Tensor, expected: Tensor) -> Tensor:
+    """|output − expected| in float64. An output that is NaN or infinite counts as off by 1."""
+    if not isinstance(output, Tensor) or output.shape != expected.shape:
+        found = list(output.shape) if isinstance(output, Tensor) else type(output).__name__
+        raise InputError(f"the model returned {found}, expected shape {list(expected.shape)}")
+    return (output.to(expected) - expected).abs().nan_to_num(1.0, 1.0)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WorstCase:
+    """An input, and the output at `token` that the model gives when it runs on that input alone."""
+
+    inputs: Mapping[str, Any]
+    token: int
+    output: float
+    expected: float
+    error: float
+
+    @staticmethod
+    def among(inputs: Mapping[str, Any], output: Tensor, expected: Tensor) -> WorstCase:
+        """The worst of the outputs [token] on one input."""
+        error, token = output_errors(output, expected).max(0)
+        return WorstCase(
+            inputs=inputs,
+            token=int(token),
+            output=output[token].item(),
+            expected=expected[token].item(),
+            error=error.item(),
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Part:
+    """How far one part of a layer is from the proven one, with the symmetries removed."""
+
+    match: bool
+    deviation: float
+    threshold: float
+    theorems: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Routing(Part):
+    """The deviation bounds the attention that a head can put off its target, on any input."""
+
+    token: int  # a query at which that bound is highest
+    pointers: tuple[int, int]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Transport(Part):
+    """Per read slot: the gain on its head's belief, on any other belief, and the rest at worst."""
+
+    head: tuple[int, ...]
+    gain: tuple[float, ...]
+    cross: tuple[float, ...]
+    offset: tuple[float, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Ffn(Part):
+    """The FFN's weights, with the sign of a slot that holds a complement turned back."""
+
+    weight: tuple[float, ...]
+    bias: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WeightMatch:
+    """Whether the weights are BP's. All is None for an architecture with no such reading."""
+
+    match: bool | None = None
+    routing: Routing | None = None
+    transport: Transport | None = None
+    ffn: Ffn | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Evidence:
+    """What a task's check found. `obstacle` says why there is no bound, if one was needed."""
+
+    worst_case: WorstCase
+    upper: float | None
+    obstacle: str | None
+    weights: WeightMatch
+    dtype: torch.dtype
+    domain: str
+    rests_on: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verification(Result):
+    """A certified error, a counterexample, or the best bounds found."""
+
+    path: Path | None
+    task: str
+    tolerance: float
+    precision: str  # the floating-point type whose rounding is covered
+    error: ErrorBounds
+    counterexample: WorstCase | None
+    worst_case: WorstCase
+    weights: WeightMatch
+    require_match: bool
+
+    @property
+    def exit_status(self) -> int:
+        """The verdict's status, or 1 if a match was required and the weights do not match."""
+        unmatched = self.require_match and self.weights.match is not True
+        return 1 if unmatched else self.verdict.exit_status

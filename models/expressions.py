@@ -1,0 +1,42 @@
+"""Evaluates SymPy expressions on tensors, by walking the tree. No code is generated."""
+
+import operator
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any
+
+import sympy
+import torch
+from torch import Tensor
+
+from bpverify.core.errors import InputError
+
+_FUNCTIONS: dict[type, Callable[..., Any]] = {
+    sympy.Add: lambda *terms: reduce(operator.add, terms),
+    sympy.Mul: lambda *factors: reduce(operator.mul, factors),
+    sympy.Pow: operator.pow,
+    sympy.exp: torch.exp,
+    sympy.log: torch.log,
+    sympy.tanh: torch.tanh,
+    sympy.Abs: torch.abs,
+    sympy.Min: lambda *values: reduce(torch.minimum, values),
+    sympy.Max: lambda *values: reduce(torch.maximum, values),
+}
+
+
+def evaluate(expression: sympy.Expr, values: Mapping[sympy.Symbol, Tensor]) -> Tensor:
+    """The value of `expression`, broadcast over `values`. It is differentiable in them."""
+    like = next(iter(values.values()), torch.zeros((), dtype=torch.float64))
+    known: dict[sympy.Expr, Tensor] = dict(values)
+
+    def visit(node: sympy.Expr) -> Tensor:
+        if node not in known:
+            if node.is_number and node.is_extended_real:
+                known[node] = like.new_tensor(float(node))
+            elif node.func in _FUNCTIONS:
+                known[node] = _FUNCTIONS[node.func](*map(visit, node.args))
+            else:
+                raise InputError(f"cannot evaluate {node} on tensors")
+        return known[node]
+
+    return torch.broadcast_tensors(visit(expression), *values.values())[0]  # type: ignore[no-any-return,no-untyped-call]
