@@ -44,6 +44,9 @@ theorem dot_comm (u v : Vec K d) : dot u v = dot v u := sum_congr fun _ _ => mul
 theorem dot_add (u v w : Vec K d) : dot u (fun k => v k + w k) = dot u v + dot u w := by
   simp only [dot, Lean.Grind.Semiring.left_distrib, sum_add]
 
+theorem add_dot (u v w : Vec K d) : dot (fun k => u k + v k) w = dot u w + dot v w := by
+  rw [dot_comm, dot_add, dot_comm w, dot_comm w]
+
 theorem dot_smul (c : K) (u v : Vec K d) : dot u (fun k => c * v k) = c * dot u v := by
   rw [dot, dot, mul_sum]
   exact sum_congr (by grind)
@@ -60,6 +63,12 @@ theorem dot_mulVec (u : Vec K r) (M : Matrix K r d) (v : Vec K d) :
     dot u (mulVec M v) = dot (vecMul u M) v := by
   simp only [dot, mulVec, vecMul, mul_sum, sum_mul, mul_assoc]
   exact sum_comm _ _
+
+/-- The product of two matrices. -/
+def matMul (A : Matrix K n r) (B : Matrix K r d) : Matrix K n d := fun row => vecMul (A row) B
+
+theorem mulVec_matMul (A : Matrix K n r) (B : Matrix K r d) (v : Vec K d) :
+    mulVec (matMul A B) v = mulVec A (mulVec B v) := funext fun row => (dot_mulVec (A row) B v).symm
 
 theorem mulVec_crossProject (source target : Fin d) (v : Vec K d) :
     mulVec (crossProject source target) v = single target (v source) := by

@@ -114,6 +114,8 @@ theorem sum_fin_succ (f : Fin (n + 1) → K) :
     sum (List.finRange (n + 1)) f = f 0 + sum (List.finRange n) fun i => f i.succ := by
   rw [List.finRange_succ, sum_cons, sum_map]
 
+theorem fin_two (i : Fin 2) : i = 0 ∨ i = 1 := by omega
+
 theorem sum_fin_two (f : Fin 2 → K) : sum (List.finRange 2) f = f 0 + f 1 := by
   simp [sum_fin_succ]
 

@@ -79,6 +79,13 @@ theorem isDistribution_softmax (score : Vec K n) (j : Fin n) : IsDistribution (s
     simp only [softmax]
     rw [← sum_div, div_eq_iff (sum_exp_pos score j), one_mul]
 
+theorem softmax_dot_sub (score value : Vec K 2) :
+    dot (softmax score) value - value 0 = softmax score 1 * (value 1 - value 0) := by
+  have total := (isDistribution_softmax score 0).total
+  rw [sum_fin_two] at total
+  rw [dot, sum_fin_two]
+  grind
+
 theorem softmax_add_const (score : Vec K n) (c : K) :
     softmax (fun j => score j + c) = softmax score := by
   funext j

@@ -40,6 +40,11 @@ theorem logit_one_sub (h : Uncertain p) : logit (1 - p) = -logit p := by
 
 theorem logit_half : logit (1 / 2 : K) = 0 := by rw [logit, odds_half, log_one]
 
+theorem logit_high_ne_zero : logit (beliefHigh : K) ≠ 0 := fun zero => by
+  have := logit_injective inRange_high.uncertain inRange_half.uncertain (zero.trans logit_half.symm)
+  rw [beliefHigh] at this
+  grind
+
 theorem sigmoid_zero : sigmoid (0 : K) = 1 / 2 := by
   rw [← logit_half, sigmoid_logit inRange_half.uncertain]
 
@@ -53,6 +58,9 @@ theorem logit_updateBelief (hp : Uncertain p) (hq : Uncertain q) :
 
 theorem logit_ffn (w0 w1 b u0 u1 : K) :
     logit (ffn w0 w1 b u0 u1) = w0 * logit u0 + w1 * logit u1 + b := logit_sigmoid _
+
+theorem ffn_swap (w0 w1 b u0 u1 : K) : ffn w0 w1 b u0 u1 = ffn w1 w0 b u1 u0 := by
+  rw [ffn, ffn, Lean.Grind.Semiring.add_comm (w0 * _)]
 
 theorem ffn_one_one_zero (hp : Uncertain p) (hq : Uncertain q) :
     ffn 1 1 0 p q = updateBelief p q := by

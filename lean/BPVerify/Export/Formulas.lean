@@ -1,4 +1,5 @@
 import BPVerify.Layer.Construction
+import BPVerify.Layer.Invariants
 
 /-! # The exported formulas, each with the theorem that ties it to its definition -/
 
@@ -44,5 +45,18 @@ protected def softmaxError : Formula :=
   ⟨["n", "beta"], 10 * (var "n" - 1) * expTerm (-var "beta")⟩
 
 theorem eval_softmaxError (n β : K) : Formula.softmaxError.eval [n, β] = softmaxError n β := by rfl
+
+def routingThreshold : Formula := ⟨["eps"], 10 / 9 * var "eps"⟩
+
+theorem eval_routingThreshold (ε : K) : routingThreshold.eval [ε] = Threshold.routing ε := by rfl
+
+def transportThreshold : Formula := ⟨["eps"], 20 / 9 * var "eps"⟩
+
+theorem eval_transportThreshold (ε : K) : transportThreshold.eval [ε] = Threshold.transport ε := by
+  rfl
+
+def ffnThreshold : Formula := ⟨["eps"], 7 * var "eps"⟩
+
+theorem eval_ffnThreshold (ε : K) : ffnThreshold.eval [ε] = Threshold.ffn ε := by rfl
 
 end BPVerify.Formula

@@ -1,6 +1,7 @@
 import BPVerify.Export.Formulas
 import BPVerify.Export.Json
 import BPVerify.Theorems.Construction
+import BPVerify.Theorems.Stability
 import BPVerify.Theorems.Uniqueness
 
 /-!
@@ -46,10 +47,14 @@ def gatherUpdate : Json := json% {
   }
 }
 
+private def threshold (bound : Formula) (stability : Name) : Json :=
+  json% { term: $bound.term, limit: $((Threshold.limit : Rat)), "theorem": $stability }
+
 def invariants : Json := json% {
   routing: {
     expected: { target: [$((Expected.target : Rat))], gap: [$((Expected.gap : Rat))] },
-    theorems: $([``construction_peaks, ``construction_routes, ``softmax_off_target_le])
+    theorems: $([``construction_peaks, ``construction_routes, ``softmax_off_target_le]),
+    threshold: $(threshold .routingThreshold ``routing_stable)
   },
   transport: {
     expected: {
@@ -57,11 +62,13 @@ def invariants : Json := json% {
       cross: [$((Expected.cross : Rat))],
       offset: [$((Expected.offset : Rat))]
     },
-    theorems: $([``construction_transports])
+    theorems: $([``construction_transports, ``exact_forces_weights_of_separate]),
+    threshold: $(threshold .transportThreshold ``transport_stable)
   },
   ffn: {
     expected: { weight: $((Expected.weight : Vec Rat 2)), bias: [$((Expected.bias : Rat))] },
-    theorems: $([``ffn_exact_iff])
+    theorems: $([``ffn_exact_iff]),
+    threshold: $(threshold .ffnThreshold ``ffn_stable)
   }
 }
 

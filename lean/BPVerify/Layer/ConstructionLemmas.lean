@@ -53,8 +53,6 @@ theorem readBias_eq (s : Fin 2) : (construction n β).readBias s = 0 := rfl
 attribute [local simp] Layer.embed belief_eq position_eq pointer_eq beliefDim pointerDim indexDim
   scratchDim squareDim oneDim
 
-private theorem fin_two (h : Fin 2) : h = 0 ∨ h = 1 := by omega
-
 theorem score_eq (h : Fin 2) (k : Fin n) : (construction n β).score x i h k =
     β * (2 * ((x.pointer i h).val : K) * k.val - (k.val : K) * k.val) := by
   rw [Layer.score, dot, sum_fin_two]

@@ -15,6 +15,9 @@ variable {K : Type} [OrderedField K] {n d r : Nat}
 def Input.routing (x : Input K n) (i : Fin n) : Fin 2 → Vec K n :=
   fun h => single (x.pointer i h) 1
 
+/-- Belief `on` at one token and `off` at all others. -/
+def contrast (target : Fin n) (on off : K) : Vec K n := fun j => if j = target then on else off
+
 namespace Layer
 
 /-- The coefficient, in slot `s`, of the belief that head `h` gathers. -/
@@ -54,4 +57,18 @@ def weight : Vec K 2 := fun _ => 1
 def bias : K := 0
 
 end Expected
+
+/-! How far each quantity can be from its expected value, if that part's error is at most `ε`. -/
+namespace Threshold
+
+/-- The largest `ε` that every stability theorem covers. -/
+def limit : K := 1 / 20
+
+def routing (ε : K) : K := 10 / 9 * ε
+
+def transport (ε : K) : K := 20 / 9 * ε
+
+def ffn (ε : K) : K := 7 * ε
+
+end Threshold
 end BPVerify

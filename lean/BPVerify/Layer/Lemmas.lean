@@ -36,6 +36,11 @@ theorem clamp_one_sub (u : K) : clamp (1 - u) = 1 - clamp u := by
 theorem Input.Valid.average {x : Input K n} (valid : x.Valid) {a : Vec K n}
     (h : IsDistribution a) : InRange (dot a x.belief) := h.dot_mem valid
 
+theorem inRange_contrast (target : Fin n) (on : InRange u) (off : InRange v) (j : Fin n) :
+    InRange (contrast target u v j) := by
+  unfold contrast
+  split <;> assumption
+
 namespace Layer
 
 /-- A slot is the token's own term plus an attention-weighted sum of one term per token. -/
@@ -64,6 +69,20 @@ theorem slot_eq_affine (L : Layer K n d r) (a : Fin 2 → Vec K n) (x : Input K 
   simp only [offset, slot_eq_sum, L.dot_embed _ x, dot_add, dot_smul, sum_fin_two, gain, selfGain,
     dot_mulVec]
   grind
+
+theorem slot_routing_own (L : Layer K n d r) (x : Input K n) (i : Fin n) (s : Fin 2) :
+    L.slot (x.routing i) x i s = L.selfGain s * x.belief i + L.gain s s * x.pointed i s +
+      L.gain s (1 - s) * x.pointed i (1 - s) + L.offset (x.routing i) x.pointer i s := by
+  rw [slot_eq_affine]
+  simp only [Input.routing, single_dot, one_mul, Input.pointed]
+  rcases fin_two s with rfl | rfl <;> simp <;> grind
+
+/-- A head whose query and key ignore the belief direction has scores that ignore the beliefs. -/
+theorem score_eq_of_blind (L : Layer K n d r) {h : Fin 2}
+    (query : ∀ row, dot (L.query h row) L.belief = 0) (key : ∀ row, dot (L.key h row) L.belief = 0)
+    (x : Input K n) (i : Fin n) : L.score x i h = L.score ⟨fun _ => 0, x.pointer⟩ i h := by
+  unfold score mulVec
+  simp only [L.dot_embed _ x, query, key, zero_mul, zero_add]
 
 end Layer
 end
