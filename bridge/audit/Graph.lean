@@ -40,17 +40,27 @@ structure Module where
   imports : Array Nat
   /-- Bit `i` is set if module `i` is this one or one of its transitive imports. -/
   sees : Nat
+  /-- The serial number of its first constant. -/
+  first : Nat
   deriving Inhabited
 
 /-- A constant, as its module and its place in that module. Names need not be unique. -/
-abbrev Site := Nat × Nat
+structure Site where
+  module : Nat
+  place : Nat
+  /-- Its place among the constants of all modules. -/
+  serial : Nat
+  deriving Inhabited
 
 structure State where
   modules : Array Module := #[]
   moduleIndex : Std.HashMap Name Nat := {}
-  declared : Std.HashMap Name (List Site) := {}
+  /-- This script is interpreted, and `NameMap`'s operations are compiled where a hash map's are not. -/
+  declared : NameMap (List Site) := {}
+  /-- The constants of the output, in order. -/
   sites : Array Site := #[]
-  ids : Std.HashMap Site Nat := {}
+  /-- For each serial number, the constant's place in `sites`. -/
+  ids : Array (Option Nat) := #[]
 
 abbrev M := StateRefT State IO
 
@@ -81,27 +91,26 @@ partial def load (request : Request) (running : Environment) (name : Name) : M N
     let sees := imports.foldl (· ||| modules[·]!.sees) (1 <<< index)
     let declared := data.constNames.size.fold (init := declared) fun place _ declared =>
       let name := data.constNames[place]
-      declared.insert name ((index, place) :: declared.getD name [])
-    let modules := modules.push { name, origin, files, data, imports, sees }
+      declared.insert name (⟨index, place, ids.size + place⟩ :: (declared.find? name).getD [])
+    let modules := modules.push { name, origin, files, data, imports, sees, first := ids.size }
+    let ids := ids ++ .replicate data.constNames.size none
     (index, ⟨modules, moduleIndex.insert name index, declared, sites, ids⟩)
 
-def moduleOf (site : Site) : M Module := return (← get).modules[site.1]!
+def moduleOf (site : Site) : M Module := return (← get).modules[site.module]!
 
-def infoOf (site : Site) : M ConstantInfo := return (← moduleOf site).data.constants[site.2]!
+def infoOf (site : Site) : M ConstantInfo := return (← moduleOf site).data.constants[site.place]!
 
 /-- Every constant that `name` can mean in `module`. Lean merges theorems that agree in name and
 statement, so there can be several, and a fault in any of them counts. -/
 def resolve (module : Module) (name : Name) : M (List Site) := do
-  match (← get).declared.getD name [] with
-  | [site] => return [site]
-  | sites => return sites.filter (module.sees.testBit ·.1)
+  return (((← get).declared.find? name).getD []).filter (module.sees.testBit ·.module)
 
 /-- The number of a constant in the output. Asking for it puts the constant in the output. -/
 def idOf (site : Site) : M Nat := do
-  if let some id := (← get).ids[site]? then return id
+  if let some id := (← get).ids[site.serial]! then return id
   modifyGet fun s =>
     let id := s.sites.size
-    (id, { s with sites := s.sites.push site, ids := s.ids.insert site id })
+    (id, { s with sites := s.sites.push site, ids := s.ids.set! site.serial id })
 
 /-! ## Structure
 
@@ -222,6 +231,14 @@ def usedNames (info : ConstantInfo) : Array Name :=
     | .inductInfo v => v.ctors.toArray
     | _ => #[]
 
+/-- The modules that declare the name of `info`, unless they all declare the very same theorem. -/
+def rivalsOf (info : ConstantInfo) : M (List Nat) := do
+  let sites := ((← get).declared.find? info.name).getD []
+  let same (site : Site) : M Bool := return match info, ← infoOf site with
+    | .thmInfo ours, .thmInfo theirs => ours == theirs
+    | _, _ => false
+  return if sites.length == 1 || (← sites.allM same) then [] else sites.map (·.module)
+
 def constantJson (site : Site) (notes : Notes) : M Json := do
   let module ← moduleOf site
   let info ← infoOf site
@@ -233,9 +250,10 @@ def constantJson (site : Site) (notes : Notes) : M Json := do
     if sites.isEmpty then unknown := unknown.push used
     for target in sites do uses := uses.push (← idOf target)
   let mut fields := [("name", toJson ((privateToUserName? name).getD name).toString),
-    ("kind", toJson (kindOf info)), ("module", toJson site.1), ("place", toJson site.2),
+    ("kind", toJson (kindOf info)), ("module", toJson site.module), ("place", toJson site.place),
     ("uses", toJson uses)]
   if !unknown.isEmpty then fields := ("unknown", toJson unknown) :: fields
+  if module.origin == .project then fields := ("rivals", toJson (← rivalsOf info)) :: fields
   if isPrivateName name then fields := ("private", true) :: fields
   if info.isUnsafe then fields := ("unsafe", true) :: fields
   if let some ranges := notes.ranges.find? name then fields := ("span", spanJson ranges) :: fields
@@ -262,13 +280,13 @@ unsafe def graphJson (request : Request) (running : Environment) : M Json := do
   for module in modules, index in [0:modules.size] do
     if module.origin == .project then
       for info in module.data.constants, place in [0:module.data.constants.size] do
-        let id ← idOf (index, place)
-        if info matches .thmInfo _ then pending := pending.push id
+        let id ← idOf ⟨index, place, module.first + place⟩
+        if info matches .thmInfo _ | .axiomInfo _ then pending := pending.push id
   let notes := modules.map fun module =>
     Thunk.mk fun _ => if module.origin == .core then {} else notesOf module
   pending ← pending.filterM fun id => do
     let site := (← get).sites[id]!
-    return notes[site.1]!.get.ranges.contains (← infoOf site).name
+    return notes[site.module]!.get.ranges.contains (← infoOf site).name
   let mut shaped : Std.HashSet Nat := {}
   let mut shapes := #[]
   while !pending.isEmpty do
@@ -284,7 +302,7 @@ unsafe def graphJson (request : Request) (running : Environment) : M Json := do
   let mut constants := #[]
   while constants.size < (← get).sites.size do
     let site := (← get).sites[constants.size]!
-    constants := constants.push (← constantJson site notes[site.1]!.get)
+    constants := constants.push (← constantJson site notes[site.module]!.get)
   let modules := modules.map fun module => Json.mkObj [
     ("parts", toJson (module.name.components.map (·.toString (escape := false)))),
     ("origin", toJson module.origin), ("files", toJson module.files),

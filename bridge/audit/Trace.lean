@@ -30,7 +30,9 @@ unsafe def run : IO Unit := do
   let options := setup.options.toOptions
   let input := Parser.mkInputContext (← IO.FS.readFile request.source) request.source.toString
   let (header, parserState, messages) ← Parser.parseHeader input
-  let (env, messages) ← processHeader header options messages input (mainModule := setup.name)
+  -- Under the module system, only an editor's import has the positions of premises.
+  let (env, messages) ←
+    processHeader header (Elab.inServer.set options true) messages input (mainModule := setup.name)
   let start := { Command.mkState env messages options with infoState.enabled := true }
   let finished ← IO.processCommands input parserState start
   let state := finished.commandState

@@ -51,15 +51,17 @@ class Workspace:
 
 def load_workspace(folder: Path, toolchain: Toolchain, version: str) -> Workspace:
     """Ask Lake what the project consists of and where its modules are found."""
+    too_old = UndecidedError(
+        f"Lean {version} has no leanchecker, so its build cannot be replayed. "
+        "Lean has it from version 4.28"
+    )
+    # An older Lake would refuse the options below, and that would look like a build error.
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < (4, 28):
+        raise too_old
     lines = _lake(toolchain, folder, "env").stdout.splitlines()
     variables = {name: value for name, _, value in (line.partition("=") for line in lines)}
-    if "LEAN_SYSROOT" not in variables or not shutil.which(
-        "leanchecker", path=Path(variables["LEAN_SYSROOT"], "bin")
-    ):
-        raise UndecidedError(
-            f"Lean {version} has no leanchecker, so its build cannot be replayed. "
-            "Lean has it from version 4.28"
-        )
+    if not shutil.which("leanchecker", path=Path(variables["LEAN_SYSROOT"], "bin")):
+        raise too_old
     lean = Lean(
         sysroot=Path(variables["LEAN_SYSROOT"]).resolve(),
         version=version,

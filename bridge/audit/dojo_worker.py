@@ -30,7 +30,7 @@ def forbid_network() -> None:
 
 
 def _hide_kinds(syntax: dict[str, Any]) -> None:
-    """lean-dojo asserts the 2025 grammar of each node that it knows, so it is shown only tactics."""
+    """lean-dojo asserts an old grammar for each node that it knows, so show it only tactics."""
     if node := syntax.get("node"):
         if node["kind"] not in _PARSED_KINDS:
             node["kind"] = _UNPARSED + node["kind"]
@@ -44,7 +44,7 @@ def _traced_file(extracted: dict[str, Any]) -> Any:
     commands = extracted["commandASTs"][1:]
     for command in commands:
         _hide_kinds(command)
-    # The header must be of this kind, whose parser predates the module system.
+    # It needs a header, but cannot parse those of the module system.
     header = {"node": {"kind": "Lean.Parser.Module.header", "info": "none", "args": []}}
     data = Path(".lake/build/ir/Module.ast.json")
     data.parent.mkdir(parents=True)
@@ -71,7 +71,7 @@ def _records(job: dict[str, Any]) -> list[dict[str, Any]]:
             )._get_traced_tactics_lean4()
             if start <= step.start and step.end <= end
         ]
-        distinct = {}
+        distinct: dict[tuple[str, str, str], Any] = {}
         for step in steps:
             distinct.setdefault((step.state_before, step.tactic, step.state_after), step)
         tactics = [

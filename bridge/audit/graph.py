@@ -57,6 +57,7 @@ class Constant:
     extern: bool = False
     implemented_by: str | None = None
     unknown: Sequence[str] = ()  # names that it uses and no module declares
+    rivals: Sequence[Module] = ()  # all that declare this name, if they differ in what it is
     uses: Sequence["Constant"] = field(default=(), repr=False)  # in its type, value or proof
     # For a theorem's statement and the definitions under it, with proofs left out:
     shape: str = field(default="", repr=False)
@@ -153,6 +154,7 @@ def read_graph(workspace: Workspace) -> Graph:
         edges.append((each.pop("uses"), each.pop("replaces", ())))
         if span := each.get("span"):
             each["span"] = Span(*(tuple(span[key]) for key in ("start", "end", "name")))
+        each["rivals"] = [modules[index] for index in each.get("rivals", ())]
         constants.append(Constant(**each | {"module": modules[each["module"]]}))
     for constant, (uses, replaces) in zip(constants, edges, strict=True):
         constant.uses = [constants[index] for index in uses]

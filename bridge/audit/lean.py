@@ -117,6 +117,10 @@ class Lean:
                 (folder / "complete").touch()
         return folder
 
+    def prepare(self, script: str) -> None:
+        """Compile a script ahead of `ask`."""
+        self.compiled({script: script_text(script)})
+
     def ask(self, script: str, request: object, imports: Mapping[str, str] | None = None) -> Any:
         """Run a script of this package on a request, and return its answer. Both are JSON files."""
         folder = self.compiled({**(imports or {}), script: script_text(script)})

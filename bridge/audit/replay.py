@@ -4,9 +4,11 @@ import hashlib
 import os
 import re
 import shutil
+import subprocess
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,9 +18,8 @@ from bpverify.bridge.audit.lean import UndecidedError, output_of, processors
 from bpverify.core.files import cache_folder
 
 _ALIAS = "BPVerifyReplay"
-_PROBLEM = re.compile(rf"leanchecker found a problem in {_ALIAS}\.M(\d+)\n(.*)", re.DOTALL)
 _REJECTION = re.compile(
-    r"(?:while replaying declaration '(.+)':\n|(?:Invalid|No such) (?:constructor|recursor) )"
+    r"while replaying declaration '(.+)':\n|(?=(?:Invalid|No such) (?:constructor|recursor) )"
 )
 _OUT_OF_RESOURCES = re.compile(r"\(kernel\) (deep recursion|excessive memory|determin|interrupt)")
 
@@ -37,15 +38,26 @@ def replay(workspace: Workspace, graph: Graph) -> tuple[list[Rejection], int]:
 
     A module is skipped only if the same bytes were accepted before, over the same imports and by
     the same Lean. That record is in the user's cache, where a project cannot commit one.
+
+    Modules go in groups, for speed. A group that fails is replayed again module by module.
     """
     accepted = cache_folder("replayed")
     keys = _keys(workspace, graph)
     pending = [module for module in graph.own_modules if not (accepted / keys[module]).exists()]
-    pending.sort(key=lambda module: module.files[-1].stat().st_size, reverse=True)
-    count = processors()
-    with ThreadPoolExecutor(count) as pool:
-        found = pool.map(lambda n: _check(workspace, pending[n::count]), range(count))
-        rejections = [rejection for batch in found for rejection in batch]
+    groups = _groups(graph, pending)
+    bundled = [group for group in groups if len(group) > 1]
+    with TemporaryDirectory() as scratch, ThreadPoolExecutor(processors()) as pool:
+        bundles = _bundle(workspace, bundled, Path(scratch))
+        outcomes = pool.map(partial(_leanchecker, workspace), ([file] for file in bundles))
+        alone = [group[0] for group in groups if len(group) == 1]
+        found = pool.map(partial(_check, workspace), alone)
+        failed = [
+            module
+            for group, outcome in zip(bundled, outcomes, strict=True)
+            if outcome.returncode
+            for module in group
+        ]
+        rejections = list(filter(None, [*found, *pool.map(partial(_check, workspace), failed)]))
     if _keys(workspace, graph) != keys:
         raise UndecidedError("another build changed the compiled modules during the audit")
     for module in set(pending) - {rejection.module for rejection in rejections}:
@@ -69,46 +81,68 @@ def _keys(workspace: Workspace, graph: Graph) -> dict[Module, str]:
     return keys
 
 
-def _check(workspace: Workspace, modules: Sequence[Module]) -> list[Rejection]:
-    """Replay exactly `modules`, one after the other.
+def _groups(graph: Graph, pending: Sequence[Module]) -> list[list[Module]]:
+    """Split modules, in import order, into about one group of equal size for each processor.
 
-    `leanchecker` takes a name to mean every compiled file below it, stale ones too. So it gets
-    copies under a name of their own. With one thread it maps each import instead of copying it.
+    Where a name has rival declarations, a group must hide none and swap none for another. So its
+    modules all see the same rivals, and at most one of them can declare such a name.
     """
-    if not modules:
-        return []
+    contested = {module for each in graph.constants for module in each.rivals}
+    sees: dict[Module, frozenset[Module]] = {}
+    for module in graph.modules:
+        sees[module] = frozenset(contested & {module}).union(*map(sees.__getitem__, module.imports))
+    sizes = [module.files[-1].stat().st_size for module in pending]
+    share, done = sum(sizes) / processors(), 0
+    groups: dict[object, list[Module]] = {}
+    for module, size in zip(pending, sizes, strict=True):
+        groups.setdefault(((done + size / 2) // share, sees[module]), []).append(module)
+        done += size
+    return list(groups.values())
+
+
+def _bundle(workspace: Workspace, groups: Sequence[Sequence[Module]], folder: Path) -> list[Path]:
+    """Write each group as one compiled module, which imports what its members import."""
+    outputs = [folder / f"{index}.olean" for index in range(len(groups))]
+    request = [
+        {
+            "output": output,
+            "imports": sorted({i.parts for m in group for i in m.imports if i not in group}),
+            "modules": [module.files for module in group],
+        }
+        for group, output in zip(groups, outputs, strict=True)
+    ]
+    if request:
+        workspace.lean.ask("Bundles", request)
+    return outputs
+
+
+def _check(workspace: Workspace, module: Module) -> Rejection | None:
+    outcome = _leanchecker(workspace, module.files)
+    if not outcome.returncode:
+        return None
+    rejection = _REJECTION.search(outcome.stderr)
+    if not rejection or _OUT_OF_RESOURCES.search(outcome.stderr):
+        raise UndecidedError(f"leanchecker could not replay {module.name}: {output_of(outcome)}")
+    return Rejection(module, rejection[1], outcome.stderr[rejection.end() :].strip())
+
+
+def _leanchecker(workspace: Workspace, parts: Sequence[Path]) -> subprocess.CompletedProcess[str]:
+    """Replay one compiled module and no other.
+
+    `leanchecker` takes a name to mean every compiled file below it, stale ones too. So it is given
+    a copy, under a name that has nothing below it.
+    """
     with TemporaryDirectory() as scratch:
-        copies = Path(scratch, _ALIAS)
-        copies.mkdir()
-        for index, module in enumerate(modules):
-            for file in module.files:
-                shutil.copyfile(
-                    file, copies / f"M{index}{file.name.removeprefix(module.parts[-1])}"
-                )
+        for part, suffix in zip(parts, ("olean", "olean.server", "olean.private"), strict=False):
+            shutil.copyfile(part, Path(scratch, f"{_ALIAS}.{suffix}"))
         # It adds Lean's own folder by itself, and walks each folder on the path.
-        path = [
-            scratch,
-            *(str(each) for each in workspace.search_path if each != workspace.lean.library),
-        ]
-        outcome = workspace.lean.toolchain.run(
+        path = [each for each in workspace.search_path if each != workspace.lean.library]
+        return workspace.lean.toolchain.run(
             "leanchecker",
-            "--verbose",
             _ALIAS,
             cwd=Path(scratch),
             variables={
-                "LEAN_PATH": os.pathsep.join(path),
+                "LEAN_PATH": os.pathsep.join([scratch, *map(str, path)]),
                 "LEAN_SYSROOT": str(workspace.lean.sysroot),
-                "LEAN_NUM_THREADS": "1",
             },
         )
-    reached = set(map(int, re.findall(rf"^replaying {_ALIAS}\.M(\d+)$", outcome.stdout, re.M)))
-    if not outcome.returncode and len(reached) == len(modules):
-        return []
-    problem = _PROBLEM.search(outcome.stderr)
-    rejection = problem and _REJECTION.search(problem[2])
-    if not problem or not rejection or _OUT_OF_RESOURCES.search(problem[2]):
-        names = ", ".join(module.name for module in modules)
-        raise UndecidedError(f"leanchecker could not replay {names}: {output_of(outcome)}")
-    message = problem[2][rejection.end() if rejection[1] else rejection.start() :].strip()
-    rest = [module for index, module in enumerate(modules) if index not in reached]
-    return [Rejection(modules[int(problem[1])], rejection[1], message), *_check(workspace, rest)]

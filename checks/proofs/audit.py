@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -105,7 +106,10 @@ class _Audit:
         self, workspace: Workspace, axiom: Allowed, implementation: Allowed, unbuilt: Allowed
     ) -> Declarations:
         project = workspace.project
-        with stage("Building"):
+        with stage("Building"), ThreadPoolExecutor() as background:
+            # A script that fails to compile here fails again, with its error, when it is run.
+            for script in ("Graph", "Bundles"):
+                background.submit(workspace.lean.prepare, script)
             warnings = build(workspace)
         with stage("Collecting axioms"):
             graph = read_graph(workspace)

@@ -54,12 +54,27 @@ class Declarations:
         for axiom, routes in self._axioms.items():
             is_core = axiom.module.origin == "core"
             if is_core and axiom.name == "sorryAx":
-                for holder in self.graph.users[axiom]:
-                    routes = {**self._resting_on(holder), holder: axiom, axiom: None}
-                    yield self._fault(Kind.SORRY, holder, "uses sorry", routes)
+                yield from self._sorry_faults(axiom)
             # The kernel keeps an unsafe axiom, such as the one behind `unsafeCast`, out of proofs.
             elif not (axiom.unsafe or allowed(axiom.name) or _is_standard(axiom)):
-                yield self._fault(Kind.AXIOM, axiom, _describe(axiom), routes, name=axiom.name)
+                yield self._fault(Kind.AXIOM, axiom, _describe(axiom), routes)
+
+    def _sorry_faults(self, axiom: Constant) -> Iterator[Fault]:
+        """One for each declaration, however many of the constants generated for it hold `sorry`."""
+        written = {
+            (each.module, each.name): each
+            for each in self.graph.constants
+            if each.span and each.kind != "constructor" and not each.projection
+        }
+        holders: dict[Constant, list[Constant]] = {}
+        for holder in self.graph.users[axiom]:
+            parts = holder.name.split(".")
+            names = ((holder.module, ".".join(parts[:n])) for n in range(len(parts), 0, -1))
+            owner = next(filter(None, map(written.get, names)), holder)
+            holders.setdefault(owner, []).append(holder)
+        for owner, own in holders.items():
+            routes = reach(own, self.graph.users.__getitem__) | dict.fromkeys(own, axiom)
+            yield self._fault(Kind.SORRY, owner, "uses sorry", routes | {axiom: None})
 
     def code_faults(self, allowed: Allowed) -> Iterator[Fault]:
         """Each definition under a statement whose compiled code is not that definition."""
@@ -69,7 +84,7 @@ class Declarations:
                 kind = Kind.EXTERN if each.extern else Kind.IMPLEMENTED_BY
                 other = "extern code" if each.extern else f"{each.implemented_by} (implemented_by)"
                 detail = f"runs as {other}, so theorems about it say nothing of the program"
-                yield self._fault(kind, each, detail, self.speaking_of(each), name=each.name)
+                yield self._fault(kind, each, detail, self._speaking_of(each))
 
     def kernel_faults(self, rejections: Sequence[Rejection]) -> Iterator[Fault]:
         """Each declaration that got into a module although the kernel rejects it."""
@@ -97,31 +112,28 @@ class Declarations:
                 mentioned_by.setdefault(mentioned, []).append(each)
         return mentioned_by
 
-    def speaking_of(self, definition: Constant) -> Routes:
+    def _speaking_of(self, definition: Constant) -> Routes:
         """The statements and definitions whose meaning depends on `definition`."""
         return reach([definition], lambda each: self._mentioned_by.get(each, ()))
 
     def definition_fault(self, definition: Constant, detail: str) -> Fault:
         """A change in a definition, with a statement that it alters."""
-        return self._fault(Kind.DEFINITION, definition, detail, self.speaking_of(definition))
+        return self._fault(Kind.DEFINITION, definition, detail, self._speaking_of(definition))
 
-    def _fault(
-        self, kind: Kind, cause: Constant, detail: str, routes: Routes, name: str | None = None
-    ) -> Fault:
-        """Place a fault at the project's declaration nearest to `cause`, and chain it from the
-        theorem farthest away."""
+    def _fault(self, kind: Kind, cause: Constant, detail: str, routes: Routes) -> Fault:
+        """The fault is placed at the nearest of the project's declarations, and its chain starts
+        at the farthest theorem."""
         listed = set(self.graph.theorems)
         theorems = [each for each in routes if each in listed]
         own = [each for each in routes if each.is_own] or [cause]
-        nearest = next((each for each in own if each.span), own[0])
-        start = next((t for t in reversed(theorems) if not t.private), (theorems or [nearest])[-1])
-        name = name or (nearest if cause.is_own else cause).name
-        where = "" if cause.module.origin != "dependency" else f" (in {cause.module.name})"
+        nearest = next((each for each in (cause, *own) if each.is_own and each.span), own[0])
+        start = next((t for t in reversed(theorems) if not t.private), (theorems or own[:1])[-1])
+        where = f" (in {cause.module.name})" if cause.module.origin == "dependency" else ""
         file, line = place_of(self.project, nearest)
         return Fault(
-            name=name,
+            name=cause.name,
             kind=kind,
-            detail=f"{name}{where} {detail}",
+            detail=f"{cause.name}{where} {detail}",
             file=file,
             line=line,
             chain=tuple(each.name for each in way_back(routes, start)),

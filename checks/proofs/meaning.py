@@ -25,7 +25,15 @@ class Meanings:
 
     def __init__(self, graph: Graph) -> None:
         public = [theorem for theorem in graph.theorems if not theorem.private]
-        pinned = [*public, *(each for each in _under(public) if _has_pin(each))]
+        # An axiom that is allowed by name must not change what it says. Those of native_decide
+        # belong to a proof, and come and go with it.
+        self.axioms = [
+            each
+            for each in graph.constants
+            if each.kind == "axiom" and each.is_own and each.span and "._native." not in each.name
+        ]
+        under = reach([*public, *self.axioms], lambda each: each.mentions)
+        pinned = [*public, *filter(_has_pin, under)]
         self._repeats = Counter(each.name for each in pinned if not each.private)
         self._own_meaning = cache(self._of_term)
         self.theorems = {self.label(theorem): theorem for theorem in public}
@@ -65,10 +73,6 @@ def _has_pin(constant: Constant) -> bool:
     return constant.kind != "def" or bool(constant.span and not constant.projection)
 
 
-def _under(theorems: Iterable[Constant]) -> Iterable[Constant]:
-    return reach(theorems, lambda each: each.mentions)
-
-
 def _definitions(theorems: Iterable[Constant]) -> list[Constant]:
     """The project's definitions under `theorems`, and the first ones met in its dependencies."""
     met = reach(theorems, lambda each: each.mentions if each.is_own or not _has_pin(each) else ())
@@ -95,7 +99,7 @@ def make_lock(workspace: Workspace, meanings: Meanings) -> Lock:
         },
         definitions={
             meanings.label(each): Pin.of(text(each), meanings.of(each))
-            for each in _definitions(theorems)
+            for each in _definitions([*theorems, *meanings.axioms])
         },
     )
 
@@ -121,10 +125,12 @@ def lock_faults(lock: Lock, meanings: Meanings, declarations: Declarations) -> I
                 chain=(theorem.name,),
                 affects=(theorem.name,),
             )
-    for definition in _definitions(unchanged):
+    for definition in _definitions([*unchanged, *meanings.axioms]):
         locked = lock.definitions.get(meanings.label(definition))
         if locked is None:
-            yield declarations.definition_fault(definition, "is new under a locked statement")
+            yield declarations.definition_fault(
+                definition, "is not in the lock, but its theorems rest on it"
+            )
         elif not locked.holds(meanings.of(definition)):
-            detail = f"has changed under a locked statement. It was:\n{locked.text}"
+            detail = f"does not mean what is locked, which is:\n{locked.text}"
             yield declarations.definition_fault(definition, detail)
