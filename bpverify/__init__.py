@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from bpverify.checks.claims import claims as claims
     from bpverify.checks.demo import demo as demo
     from bpverify.checks.proofs.audit import proofs as proofs
+    from bpverify.checks.sweep import verify_all as verify_all
     from bpverify.checks.verification import Verification as Verification
     from bpverify.checks.verify import verify as verify
     from bpverify.core.errors import InputError as InputError
@@ -33,6 +34,7 @@ _EXPORTS = {
     "load_specification": "bridge.specification",
     "train": "models.recipes",
     "verify": "checks.verify",
+    "verify_all": "checks.sweep",
     "InputError": "core.errors",
     "Result": "core.result",
     "Verdict": "core.result",

@@ -120,14 +120,9 @@ def _construction(tensors: dict[str, Any], theorems: list[str], **_: object) -> 
 def _invariant(
     expected: dict[str, list[str]],
     theorems: list[str],
-    threshold: dict[str, Any] | None = None,
+    threshold: dict[str, Any],
     **_: object,
 ) -> Invariant:
-    threshold = threshold or {
-        "term": ["mul", ["num", "10"], ["var", "eps"]],
-        "limit": "1/50",
-        "theorem": theorems[0],
-    }
     return Invariant(
         expected={name: tuple(map(Fraction, values)) for name, values in expected.items()},
         theorems=tuple(theorems),

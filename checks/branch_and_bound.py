@@ -22,7 +22,8 @@ OPEN_BOXES_LIMIT = 20_000_000
 _PROBED = 32
 """How many of a round's worst boxes are attacked, and bounded at a single point."""
 
-_FLOOR_MARGIN = 1.02
+_PROBE_EVERY = 8
+_FLOOR_MARGIN = 1.03
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,11 +70,14 @@ class Problem(Protocol):
     def roots(self) -> Iterable[Boxes]:
         """Batches of boxes that cover the domain."""
 
-    def bound(self, boxes: Boxes, goal: float) -> Tensor:
-        """A proven bound on the error in each box. One that is below `goal` need not be tight."""
+    def bound(self, boxes: Boxes, goal: float) -> tuple[Tensor, Tensor]:
+        """A proven bound on the error in each box, and the axis on which a cut would help most.
 
-    def split(self, boxes: Boxes) -> Boxes:
-        """Smaller boxes that cover these."""
+        A bound that is below `goal` need not be tight.
+        """
+
+    def cut_points(self, boxes: Boxes) -> Tensor:
+        """Where [box, axis] each box would be cut on each axis."""
 
     def attack(self, boxes: Boxes) -> float:
         """Search near these boxes, and return the worst error reached by any input so far."""
@@ -110,6 +114,18 @@ class ErrorBounds:
         return Verdict.UNDECIDED
 
 
+@dataclass(frozen=True, slots=True)
+class _Bounded:
+    """Boxes, each with its bound and the axis to cut."""
+
+    boxes: Boxes
+    upper: Tensor
+    axis: Tensor
+
+    def __getitem__(self, index: Tensor | slice) -> _Bounded:
+        return _Bounded(self.boxes[index], self.upper[index], self.axis[index])
+
+
 @dataclass(slots=True)
 class _Frontier:
     """The boxes still open, worst first, and the highest bound among those that are closed."""
@@ -117,78 +133,80 @@ class _Frontier:
     batch: int
     closed: float = 0.0
     size: int = 0
-    _heap: list[tuple[float, int, Boxes, Tensor]] = field(default_factory=list)
+    _heap: list[tuple[float, int, _Bounded]] = field(default_factory=list)
     _order: Iterator[int] = field(default_factory=itertools.count)
 
     @property
     def worst_open(self) -> float:
         return -self._heap[0][0] if self._heap else 0.0
 
-    def push(self, boxes: Boxes, bounds: Tensor, target: float) -> None:
-        boxes, bounds = self._still_open(boxes, bounds.nan_to_num(math.inf, math.inf), target)
+    def push(self, new: _Bounded, target: float) -> None:
+        new = self._still_open(new, target)
         step = max(self.batch // 8, 1)
-        for start in range(0, len(boxes), step):
-            part = slice(start, start + step)
-            entry = (-bounds[start].item(), next(self._order), boxes[part], bounds[part])
+        for start in range(0, len(new.boxes), step):
+            entry = (-new.upper[start].item(), next(self._order), new[start : start + step])
             heapq.heappush(self._heap, entry)
-        self.size += len(boxes)
+        self.size += len(new.boxes)
 
-    def pop(self, target: float) -> tuple[Boxes, Tensor]:
+    def pop(self, target: float) -> _Bounded:
         parts, count = [], 0
         while self.worst_open > target and count < self.batch // 2:
-            parts.append(heapq.heappop(self._heap)[2:])
-            count += len(parts[-1][0])
+            parts.append(heapq.heappop(self._heap)[2])
+            count += len(parts[-1].boxes)
         self.size -= count
-        boxes, bounds = zip(*parts, strict=True)
-        return self._still_open(Boxes.join(boxes), torch.cat(bounds), target)
+        boxes = Boxes.join([part.boxes for part in parts])
+        upper, axis = torch.cat([p.upper for p in parts]), torch.cat([p.axis for p in parts])
+        return self._still_open(_Bounded(boxes, upper, axis), target)
 
-    def _still_open(self, boxes: Boxes, bounds: Tensor, target: float) -> tuple[Boxes, Tensor]:
-        done = bounds <= target
-        self.closed = max(self.closed, bounds.where(done, 0).max().item())
+    def _still_open(self, some: _Bounded, target: float) -> _Bounded:
+        done = some.upper <= target
+        self.closed = max(self.closed, some.upper.where(done, 0).max().item())
         kept = (~done).nonzero()[:, 0]
-        kept = kept[bounds[kept].argsort(descending=True)]
-        return boxes[kept], bounds[kept]
+        return some[kept[some.upper[kept].argsort(descending=True)]]
 
 
 def bracket(problem: Problem, goal: Goal, lower: float) -> ErrorBounds:
-    """Split the worst boxes until the goal is met. `lower` is the worst error known so far.
+    """Cut the worst boxes until the goal is met. `lower` is the worst error known so far.
 
-    The bound at a single point is a floor that no splitting gets under, so the target is raised
-    to meet it. That only decides when to stop: `upper` is always the highest bound of a cover.
+    The bound at a single point is a floor that no cutting gets under, so the target is raised to
+    meet it. That only decides when to stop: `upper` is always the highest bound of a cover.
     """
     frontier = _Frontier(max(problem.batch, 2))
     floor = 0.0
 
+    def bound(boxes: Boxes, target: float, known: Tensor | None = None) -> _Bounded:
+        upper, axis = problem.bound(boxes, target)
+        upper = upper.nan_to_num(math.inf, math.inf)
+        return _Bounded(boxes, upper if known is None else upper.minimum(known), axis)
+
     def probe(worst: Boxes) -> None:
         nonlocal lower, floor
         lower = problem.attack(worst)
-        at_points = problem.bound(worst.centres(), floor).nan_to_num(math.inf, math.inf)
-        floor = max(floor, at_points.max().item())
+        floor = max(floor, bound(worst.centres(), floor).upper.max().item())
 
     with stage("Bounding the error") as advance:
-        for roots in problem.roots():
+        for boxes in problem.roots():
             if lower > goal.tolerance or time.monotonic() > goal.deadline:
                 return ErrorBounds(lower=lower, upper=None)
-            target = goal.target(lower, floor)
-            bounds = problem.bound(roots, target)
-            if not bounds.max() <= max(target, 2 * frontier.worst_open):
-                probe(roots[bounds.argsort(descending=True)[:_PROBED]])
-            frontier.push(roots, bounds, goal.target(lower, floor))
+            roots = bound(boxes, goal.target(lower, floor))
+            if roots.upper.max() > max(goal.target(lower, floor), 1.5 * frontier.worst_open):
+                probe(boxes[roots.upper.argsort(descending=True)[:_PROBED]])
+            frontier.push(roots, goal.target(lower, floor))
 
         first = frontier.worst_open
-        while frontier.worst_open > (target := goal.target(lower, floor)):
+        for turn in itertools.count():
+            upper, target = frontier.worst_open, goal.target(lower, floor)
             exhausted = time.monotonic() > goal.deadline or frontier.size > OPEN_BOXES_LIMIT
-            if lower > goal.tolerance or exhausted:
+            if upper <= target or lower > goal.tolerance or exhausted:
                 break
-            upper = frontier.worst_open
             share = math.log(first / upper) / math.log(first / target) if first < math.inf else 0
             advance(max(share, 0), f"error between {lower:.3g} and {upper:.3g}")
-            boxes, bounds = frontier.pop(target)
-            probe(boxes[:_PROBED])
-            halves = problem.split(boxes)
+            worst = frontier.pop(target)
+            if turn < _PROBE_EVERY or turn % _PROBE_EVERY == 0:
+                probe(worst.boxes[:_PROBED])
+            halves = worst.boxes.cut(worst.axis, problem.cut_points(worst.boxes))
             target = goal.target(lower, floor)
-            inherited = bounds.repeat(len(halves) // len(boxes))
-            frontier.push(halves, problem.bound(halves, target).fmin(inherited), target)
+            frontier.push(bound(halves, target, worst.upper.repeat(2)), target)
 
     upper = max(frontier.closed, frontier.worst_open)
     return ErrorBounds(lower=lower, upper=upper if upper < math.inf else None)

@@ -22,7 +22,7 @@ from bpverify.models.live import forward_doubt, reduced_precision
 
 Source = StrPath | nn.Module | Mapping[str, Tensor]
 
-_RATIO, _SLACK = 1.2, 5e-5
+_RATIO, _SLACK = 1.22, 8e-5
 """A bound is tightened until it is at most ratio × the worst error found + slack."""
 
 

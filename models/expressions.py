@@ -39,4 +39,4 @@ def evaluate(expression: sympy.Expr, values: Mapping[sympy.Symbol, Tensor]) -> T
                 raise InputError(f"cannot evaluate {node} on tensors")
         return known[node]
 
-    return torch.broadcast_tensors(visit(expression), *values.values())[0]  # type: ignore[no-any-return,no-untyped-call]
+    return torch.broadcast_tensors(visit(expression), *values.values())[0]  # type: ignore[no-any-return]

@@ -13,7 +13,7 @@ _FORWARD = GatherUpdate.forward
 
 
 def reduced_precision() -> str | None:
-    """The setting, if any, under which torch multiplies matrices less exactly than bounds assume."""
+    """Any setting under which torch multiplies matrices less exactly than the bounds assume."""
     if any(torch.is_autocast_enabled(device) for device in ("cpu", "cuda")):
         return "autocast is on"
     backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
@@ -46,6 +46,6 @@ def forward_doubt(module: nn.Module) -> str | None:
         return "its parameters were replaced or reparametrised"
     if {each.dtype for each in parameters.values()} not in ({torch.float32}, {torch.float64}):
         return "it computes in less than float32; call .float() on it, or verify its checkpoint"
-    if _get_current_function_mode_stack() or _get_current_dispatch_mode_stack():  # type: ignore[no-untyped-call]
+    if _get_current_function_mode_stack() or _get_current_dispatch_mode_stack():
         return "a torch function or dispatch mode is on"
     return None

@@ -15,7 +15,7 @@ from bpverify.models.checkpoints import write_checkpoint
 from bpverify.models.gather_update import TASK, GatherUpdate, GatherUpdateTask, check_sizes
 from bpverify.models.training import fit, one_cycle, one_thread
 
-_SHARPENINGS = (1.0, 1.25, 1.5, 2.0)
+_SHARPENINGS = (1.0, 1.5, 2.0, 3.0)
 _HELD_OUT = 20_000
 
 
@@ -43,7 +43,7 @@ def train(
     """Train a model for `task` from random weights, and write it to `output`.
 
     Gradients fade as attention sharpens, which leaves a few wirings soft. So unless `sharpen` is
-    off, the query matrices are then scaled up, by the least factor that helps on held-out data.
+    off, the query matrices are then scaled up, as far as it does no harm on held-out data.
     """
     if task != TASK:
         raise InputError(f"unknown task {task!r}; the tasks are: {TASK}")
@@ -84,14 +84,7 @@ def train(
 def _descend(
     layer: GatherUpdate, data: GatherUpdateTask, steps: int, generator: torch.Generator
 ) -> None:
-    # Decay keeps terms from cancelling on the way to the read slots, which rounding would magnify.
-    decayed = ("attn.value", "ffn.read")
-    parameters = dict(layer.named_parameters())
-    groups = [
-        {"params": [parameters.pop(name) for name in decayed], "weight_decay": 0.1},
-        {"params": parameters.values(), "weight_decay": 0.0},
-    ]
-    optimiser = torch.optim.AdamW(groups, lr=1e-2, betas=(0.9, 0.98), eps=1e-12, fused=True)
+    optimiser = torch.optim.Adam(layer.parameters(), 1e-2, (0.9, 0.98), eps=1e-12, fused=True)
     batch = max(512 // data.tokens, 16)
 
     def loss() -> Tensor:
@@ -119,6 +112,6 @@ def _sharpen(layer: GatherUpdate, data: GatherUpdateTask, generator: torch.Gener
         layer.attn["query"].copy_(query * factor)
         worst[factor] = _errors(layer, data, *inputs).max().item()
     best = min(worst.values())
-    chosen = next((factor for factor in _SHARPENINGS if worst[factor] <= 1.05 * best), 1.0)
+    chosen = next((factor for factor in _SHARPENINGS[::-1] if worst[factor] <= 1.1 * best), 1.0)
     layer.attn["query"].copy_(query * chosen)
     return chosen

@@ -21,11 +21,11 @@ def fit(
     after_step: Callable[[], None],
 ) -> None:
     """Take `steps` steps, each on a fresh `loss()`. `after_step` moves the schedule on."""
-    with stage(title) as advance, torch.enable_grad():  # type: ignore[no-untyped-call]
+    with stage(title) as advance, torch.enable_grad():
         for step in range(steps):
             optimiser.zero_grad()
             value = loss()
-            value.backward()  # type: ignore[no-untyped-call]
+            value.backward()
             optimiser.step()
             after_step()
             if step % _REPORT_EVERY == 0:

@@ -1,7 +1,7 @@
 """`verify` and `demo`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,7 +10,7 @@ from bpverify.cli.common import JsonFlag, Seed, finish
 
 
 def verify(
-    checkpoint: Annotated[Path, typer.Argument(help="A safetensors or torch.save file.")],
+    checkpoints: Annotated[list[Path], typer.Argument(help="safetensors or torch.save files.")],
     task: Annotated[str, typer.Option(help="What the model should compute.")] = "gather-update",
     tolerance: Annotated[float, typer.Option(help="The largest error allowed.")] = 0.01,
     time_limit: Annotated[float, typer.Option(help="Seconds before giving up.")] = 600,
@@ -24,8 +24,7 @@ def verify(
     as_json: JsonFlag = False,
 ) -> None:
     """Certify a checkpoint's worst error, or refute it."""
-    result = bpverify.verify(
-        checkpoint,
+    options: dict[str, Any] = dict(  # noqa: C408
         task=task,
         tolerance=tolerance,
         time_limit=time_limit,
@@ -33,7 +32,9 @@ def verify(
         key=key,
         seed=seed,
     )
-    finish(result, as_json)
+    if len(checkpoints) > 1:
+        finish(bpverify.verify_all(checkpoints, **options), as_json)
+    finish(bpverify.verify(checkpoints[0], **options), as_json)
 
 
 def demo(seed: Seed = 0, as_json: JsonFlag = False) -> None:

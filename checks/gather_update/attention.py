@@ -10,6 +10,7 @@ The box is the last axis of every tensor here.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 
 import torch
@@ -22,6 +23,14 @@ from bpverify.checks.intervals import Interval
 _COARSE_CUTS = (0.0, 0.15, 0.85, 1.0)
 _FINE_CUTS = (0.0, 0.02, 0.15, 0.5, 0.85, 0.98, 1.0)
 """Where an unnamed key's range of beliefs is cut. Extremes lie near the ends."""
+
+
+class Effort(IntEnum):
+    """How much work a bound takes for each box."""
+
+    COARSE = 0  # the unnamed keys are pooled
+    FINE = 1  # they are kept apart, and the slots are bounded jointly
+    FINEST = 2  # and each head's top key goes through all its n² wirings
 
 
 def batch_size(tokens: int) -> int:
@@ -55,6 +64,7 @@ class Attention:
     domain: Interval  # the range of every other belief
     named: Interval  # [head, named, box]; −∞ where a target repeats an earlier named token
     unnamed: Interval  # [box, head, n], without the belief's part; −∞ at the named positions
+    pointer: Tensor  # [box, head, 2, n]: the least that each of a key's pointers adds
     slope: Interval  # [head, box]: the score per unit of a key's belief, measured from ½
 
     @classmethod
@@ -63,19 +73,21 @@ class Attention:
         states = tables.states(boxes.case)
         belief = Interval(boxes.lo.T, boxes.hi.T)
         own_features = tables.feature_numbers(states)
-        centre = sum(tables.score.index_select(0, each) for each in own_features.T)
-        centre = torch.addcmul(centre, tables.score[0], belief.middle[0, :, None, None])
+        centre = tables.score[0] * belief.middle[0, :, None, None]
+        for feature in own_features.T:
+            centre += tables.score.index_select(0, feature)
         sensitivity, radius = tables.score[0].abs(), belief.radius[0, :, None, None]
         owner = owners(states)
         live = (owner[None] == torch.arange(3).to(owner)[:, None, None]).any(1)
         live[0] = True
 
         positions = states[:, None].expand(-1, 2, -1)
-        ends = []
+        ends, pointers = [], []
         for sign, extreme in ((-1, torch.amin), (1, torch.amax)):
             row = torch.addcmul(centre, sensitivity, radius, value=sign)
             groups = by_group(row)
             free = extreme(groups[:, :, 1:], -1).sum(-1, keepdim=True)
+            pointers.append(groups[:, :, 1:])
             keys = groups[:, :, 0] + (free + sign * noise[:, None])
             named = keys.gather(-1, positions)
             own = row.gather(-1, own_features[:, None].expand(-1, 2, -1))
@@ -85,9 +97,8 @@ class Attention:
         named_keys, unnamed, slope = (Interval(*pair) for pair in zip(*ends, strict=True))
         named_keys += slope[:, None] * (belief - 0.5)
         absent = Interval.of(centre.new_tensor(-math.inf))
-        return cls(
-            tables, states, owner, belief, domain, named_keys.where(live, absent), unnamed, slope
-        )
+        named_keys = named_keys.where(live, absent)
+        return cls(tables, states, owner, belief, domain, named_keys, unnamed, pointers[0], slope)
 
     @cached_property
     def _top(self) -> tuple[Tensor, Tensor]:
@@ -136,11 +147,11 @@ class Attention:
             (others.hi / (others.hi + own.lo)).nan_to_num(1.0),
         )
 
-    def most(self, direction: Tensor, *, fine: bool) -> Tensor:
+    def most(self, direction: Tensor, effort: Effort) -> Tensor:
         """The most [direction, box] that the heads add to `direction` [direction, slot, box] · u.
 
         Named tokens' values are taken at the centre of their beliefs, while scores range over the
-        whole box. The coarse bound pools the unnamed keys; the fine one keeps them apart.
+        whole box.
 
         For any t, a head's average Σw·v / Σw is t + Σw·(v − t) / Σw. Each key makes its own term
         of that numerator greatest, and the denominator takes the end that suits the sign. With t
@@ -157,8 +168,8 @@ class Attention:
         named[:, :, 1:] += free
         t = named.gather(2, self._top[0].expand(len(direction), -1, -1, -1))
 
-        cuts = _FINE_CUTS if fine else _COARSE_CUTS
-        if fine:
+        cuts = _FINE_CUTS if effort else _COARSE_CUTS
+        if effort:
             keys = Interval(
                 *(end.permute(1, 2, 0).contiguous() for end in (self.unnamed.lo, self.unnamed.hi))
             )
@@ -174,7 +185,27 @@ class Attention:
         own, others = self._named_weights[:, 0], self._others[:, 0]
         total = torch.where(excess > 0, own.lo + others.lo, own.hi + others.hi)
         ceiling = named.amax(2).maximum((position.amax(2) + from_belief.amax(2)) + free[:, :, 0])
-        return (t[:, :, 0] + excess / total).fmin(ceiling).sum(1)
+        rise = excess / total
+        if effort == Effort.FINEST:
+            shortfall = free[:, :, None] - (first[:, :, None] + second[:, :, :, None])
+            rise = rise.fmin(self._rise_by_wiring(excess, shortfall))
+        return (t[:, :, 0] + rise).fmin(ceiling).sum(1)
+
+    def _rise_by_wiring(self, excess: Tensor, shortfall: Tensor) -> Tensor:
+        """The pointers that make the top key's value greatest may not make its weight least.
+
+        `shortfall` [direction, head, second, first, box] is how far each wiring leaves that value
+        below t. It raises each other key's term by as much, times that key's weight.
+        """
+        top = self._top[0]
+        above_least = self.pointer - self.pointer.amin(-1, keepdim=True)
+        first, second = above_least.permute(2, 1, 3, 0).clamp(max=_LOG_WEIGHT_LIMIT / 2).exp()
+        least, most = (end.gather(1, top)[:, None] for end in (self._others.lo, self._others.hi))
+        total = first[:, None] * second[:, :, None] + least
+        rise: Tensor = (
+            excess.clamp(min=0)[:, :, None, None] + shortfall * most
+        ) / total - shortfall
+        return rise.amax((2, 3)).where(top[:, 0] > 0, math.inf)  # the query's own are fixed
 
 
 _LOG_WEIGHT_LIMIT = 600.0

@@ -1,48 +1,95 @@
-"""A proven bound on |layer − reference| in a box of inputs.
-
-Each read slot u is compared with an *ideal*: one target's belief, or its complement. Then
-
-    z − z_ref = Σ w·(logit u − logit ideal) + Σ (±w − w_ref)·logit m + b − b_ref,
-
-and both sums are small in a good layer, so boxes can stay wide. Any choice of ideal is sound.
-"""
+"""A proven bound on |layer − reference| in a box of inputs: attention, then the FFN."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
-import sympy
 import torch
 from torch import Tensor
 
 from bpverify.checks.branch_and_bound import Boxes
-from bpverify.checks.gather_update.attention import Attention, batch_size, owners, whole_domain
+from bpverify.checks.gather_update.attention import Attention, Effort, batch_size, whole_domain
+from bpverify.checks.gather_update.readout import clamp_slots, line_gap, mean_slope, output_gap
 from bpverify.checks.gather_update.reference import LogOddsForm
 from bpverify.checks.gather_update.rounding import Rounding
 from bpverify.checks.gather_update.search import Search
 from bpverify.checks.gather_update.tables import Tables, by_group
-from bpverify.checks.intervals import Interval, unit_roundoff
+from bpverify.checks.intervals import Interval
 
-_FINE_ELEMENTS = 2**14
+_FINE_BATCH = 512
+_FINE_CELLS = 8
+_WIRINGS = 2**17
 
 
 @dataclass(frozen=True, slots=True)
-class _Deviation:
-    """u − ideal = base + heads + Σ slope·(belief − centre), in a batch of boxes."""
+class _Slots:
+    """u = gain·m + cross·(m′ − its centre) + remainder.
+
+    m is the belief of the target that moves the slot most, and m′ is the other slot's.
+    """
 
     attention: Attention
-    base: Tensor  # [slot, box]
-    share: Interval  # [head, named, box]: the attention on each named token
-    fixed_slope: Tensor  # [slot, named, box]: the part of the slope that is not through a head
+    target: Tensor  # [slot, box]
+    belief: Interval  # [slot, box]: m
+    gain: Tensor  # [slot, box]
+    cross: Tensor  # [slot, box]
+    base: Tensor  # [slot, box]: the part of the remainder that is not through a head
+    slope: Tensor  # [slot, named, box]: the remainder's slope, if attention is mid-range
+    share_radius: Tensor  # [head, named, box]: how far from mid-range attention can be
 
-    def most(self, direction: Tensor, *, fine: bool) -> Tensor:
-        """The most [direction, box] that `direction` [direction, slot, box] · (u − ideal) is."""
-        gain = torch.einsum("dsb,sh->dhb", direction, self.attention.tables.value[..., 0])
-        slope = (gain[:, :, None] * self.share.middle).sum(1)
-        slope += (direction[:, :, None] * self.fixed_slope).sum(1)
-        slope = slope.abs() + (gain.abs()[:, :, None] * self.share.radius).sum(1)
-        from_beliefs = (slope * self.attention.belief.radius).sum(1)
-        heads = self.attention.most(direction, fine=fine)
-        return (direction * self.base).sum(1) + heads + from_beliefs
+    @classmethod
+    def of(cls, attention: Attention) -> Self:
+        tables, owner, named = attention.tables, attention.owner, attention.belief
+        elsewhere = attention.elsewhere
+        slope = torch.einsum("sh,hkb->skb", tables.value[..., 0], 1 - elsewhere.middle)
+        slope[:, 0] += tables.direct[:, :1]
+        pull = slope.abs().gather(1, owner.expand(2, -1, -1))
+        swapped = pull[0, 1] + pull[1, 0] > pull[0, 0] + pull[1, 1]
+        target = torch.stack([swapped, ~swapped]).long()
+        chosen = owner.gather(0, target)
+        belief = Interval(named.lo.gather(0, chosen), named.hi.gather(0, chosen))
+        taken = []
+        for index in (chosen[:, None], chosen.flip(0)[:, None]):
+            taken.append(slope.gather(1, index)[:, 0])
+            slope.scatter_(1, index, 0.0)
+        gain, cross = taken
+        base = tables.direct[:, tables.feature_numbers(attention.states).T].sum(1)
+        base += tables.direct[:, :1] * named.middle[0] + tables.read_bias[:, None]
+        base -= gain * belief.middle
+        return cls(attention, target, belief, gain, cross, base, slope, elsewhere.radius)
+
+    def remainder(self, direction: Tensor, effort: Effort) -> Interval:
+        """The range [direction, box] of `direction` [direction, slot, box] · remainder."""
+        attention = self.attention
+        gain = torch.einsum("dsb,sh->dhb", direction, attention.tables.value[..., 0])
+        slope = (direction[:, :, None] * self.slope).sum(1).abs()
+        slope += (gain.abs()[:, :, None] * self.share_radius).sum(1)
+        radius = (slope * attention.belief.radius).sum(1)
+        base = (direction * self.base).sum(1)
+        above, below = attention.most(torch.cat([direction, -direction]), effort).chunk(2)
+        return Interval(base - below - radius, base + above + radius)
+
+    def pulled(
+        self, pull: Tensor, cells: Interval, remainder: Interval, noise: Tensor, effort: Effort
+    ) -> Interval:
+        """The range [cell, cell, box] of Σ pull·(u − line), for `pull` [cell, slot, box] ≥ 0.
+
+        The line passes through the middle of `remainder`, which includes rounding up to `noise`.
+        One key's state moves both slots, so as much of each pull as lies along their common
+        direction is bounded jointly, and only the rest slot by slot.
+        """
+        common = pull.amax(0)
+        joint = self.remainder(common[None], effort)[0] - (common * remainder.middle).sum(0)
+        joint = joint.widened((common * noise).sum(0))
+        first, second = pull[:, None, 0], pull[None, :, 1]
+        share = (first / common[0]).minimum(second / common[1])
+        crossed = (cells - self.belief.middle) * self.cross.flip(0)
+        on_first, on_second = crossed[None, :, 1], crossed[:, None, 0]
+        middle = share * joint.middle + first * on_first.middle + second * on_second.middle
+        spread = remainder.radius
+        radius = first * (on_first.radius + spread[0]) + second * (on_second.radius + spread[1])
+        radius = radius * (1 + 1e-12) + share * (joint.radius - (common * spread).sum(0))
+        return Interval(middle - radius, middle + radius)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -69,97 +116,77 @@ class GatherUpdateProblem:
         """Climb from these boxes, and return the worst error found so far."""
         return self.search.from_boxes(boxes)
 
-    def split(self, boxes: Boxes) -> Boxes:
-        """Halve the belief that matters most. A target's is halved in log-odds."""
-        lo, hi = boxes.lo.logit(), boxes.hi.logit()
-        owner = owners(self.tables.states(boxes.case))
-        looseness = (hi - lo) * torch.zeros_like(lo).scatter_(1, owner.T, 1.0)
-        moves_scores = by_group(self.tables.score[0]).abs().amax(-1).sum(-1).max()
-        looseness[:, 0] += (boxes.hi - boxes.lo)[:, 0] * (0.5 + 4 * moves_scores.clamp(max=10))
-        return boxes.cut(looseness.argmax(1), ((lo + hi) / 2).sigmoid())
+    def cut_points(self, boxes: Boxes) -> Tensor:
+        """Beliefs are halved in log-odds."""
+        return ((boxes.lo.logit() + boxes.hi.logit()) / 2).sigmoid()
 
-    def bound(self, boxes: Boxes, goal: float) -> Tensor:
-        """The coarse bound, tightened by the fine one wherever it is above `goal`."""
-        bounds = self._bound(boxes, fine=False)
-        # A wide box far above the goal gains more from a split than from the fine bound.
-        narrow = (boxes.hi - boxes.lo).amax(1) < 0.05
-        close = (bounds > goal) & (narrow | (bounds < 2 * goal))
-        if close.any():
-            for part in close.nonzero()[:, 0].split(_FINE_ELEMENTS // self.tables.tokens):
-                bounds[part] = bounds[part].fmin(self._bound(boxes[part], fine=True))
-        return bounds
+    def bound(self, boxes: Boxes, goal: float) -> tuple[Tensor, Tensor]:
+        """Spend more on the boxes that stay above `goal`, and the most on the narrow ones."""
+        upper, axis = self._bound(boxes, Effort.COARSE)
+        narrow = (boxes.hi.logit() - boxes.lo.logit()).gather(1, axis[:, None])[:, 0] < 1
+        finest_batch = min(_FINE_BATCH, _WIRINGS // self.tables.tokens**2)
+        for effort, eligible, batch in (
+            (Effort.FINE, True, _FINE_BATCH),
+            (Effort.FINEST, narrow, finest_batch),
+        ):
+            above = (~(upper <= goal) & eligible).nonzero()[:, 0]
+            for part in above.split(batch) if len(above) else ():
+                tighter, axis[part] = self._bound(boxes[part], effort)
+                upper[part] = upper[part].fmin(tighter)
+        return upper, axis
 
-    def _bound(self, boxes: Boxes, *, fine: bool) -> Tensor:
+    def _bound(self, boxes: Boxes, effort: Effort) -> tuple[Tensor, Tensor]:
+        """The FFN is bounded on cells: [cell, slot, box], then [cell, cell, box]."""
         tables, rounding = self.tables, self.rounding
         attention = Attention.of(tables, boxes, self.domain, rounding.score)
-        deviation, target = self._deviation(attention)
-        owner = attention.owner.gather(0, target)
-        belief = Interval(
-            *(end.gather(0, owner) for end in (attention.belief.lo, attention.belief.hi))
-        )
-        ideal = belief.where(tables.weight[:, None] >= 0, 1 - belief)
+        slots = _Slots.of(attention)
+        weight = tables.weight[:, None]
+        wanted = weight.new_tensor(self.reference.weights)[slots.target]
 
-        noise = rounding.slots(attention.elsewhere.hi.amin(1))
-        axes = torch.eye(2).to(noise)[..., None]
-        above, below = deviation.most(torch.cat([axes, -axes]), fine=False).chunk(2)
-        offset = Interval(-below, above).widened(noise)
-        slots, clamped = self._clamp(ideal + offset)
-        slot_logits, belief_logits = slots.logit(), belief.logit()
+        stray = attention.elsewhere.hi.amin(1)
+        noise = rounding.slots(stray)
+        remainder = slots.remainder(torch.eye(2).to(noise)[..., None], Effort.COARSE).widened(noise)
+        intercept = remainder.middle
+        off_line = remainder.radius + slots.cross.abs() * slots.belief.radius.flip(0)
+        cells = _cells(slots.belief, _FINE_CELLS if effort else 1)
+        line, on_line = line_gap(slots.gain, intercept, cells, weight, wanted)
+        values, clamped = clamp_slots(line.widened(off_line), self.clamp, rounding.dtype)
+        logits, wanted_logits = values.logit(), cells.logit() * wanted
+        slope = values.logit_slope() * weight
+        gap = _pairs(on_line.widened(slope.hi * off_line).meet(logits * weight - wanted_logits))
+        if effort:
+            slope = mean_slope(line, off_line, values, clamped) * weight
+            on_line = on_line.widened(slope.radius * off_line)
+            gap = gap.meet(
+                _pairs(on_line) + slots.pulled(slope.middle, cells, remainder, noise, effort)
+            )
 
-        # By the mean value theorem, logit u − logit ideal is a slope times the offset.
-        slope = slots.hull(ideal).logit_slope()
-        slope = Interval(slope.lo.where(~clamped, 0.0), slope.hi) * tables.weight[:, None]
-        exact = slot_logits * tables.weight[:, None] - belief_logits * tables.weight.abs()[:, None]
-        each = (slope * offset).meet(exact)
-        gap = each[0] + each[1]
-        if fine:  # one key's state moves both slots, so bound them together
-            above, below = deviation.most(torch.stack([slope.middle, -slope.middle]), fine=True)
-            rest = (slope.radius * offset.magnitude + slope.magnitude * noise).sum(0)
-            gap = gap.meet(Interval(-below, above).widened(rest * (1 + 1e-12)))
+        wanted_bias = Interval.outward(*weight.new_tensor([self.reference.bias] * 2))
+        error = rounding.log_odds(tables.weight, tables.bias, logits.magnitude.amax(0))
+        gap += (-wanted_bias + tables.bias).widened(error)
+        upper = output_gap(_pairs(wanted_logits, wanted_bias), gap).amax((0, 1))
+        leak = (slope.hi.amax(0) * (tables.value[..., 0].abs() @ stray)).sum(0) / (4 * upper)
+        return upper + rounding.output, self._axis(attention, leak)
 
-        wanted = Interval.of(noise.new_tensor(self.reference.weights)[target])
-        wanted_bias = Interval.outward(
-            *[noise.new_tensor(float(sympy.log(self.reference.scale)))] * 2
-        )
-        from_weights = belief_logits * (-wanted + tables.weight.abs()[:, None])
-        gap += from_weights[0] + from_weights[1] + (-wanted_bias + tables.bias)
-        gap = gap.widened(rounding.log_odds(tables.weight, tables.bias, slot_logits.magnitude))
-        log_odds = belief_logits * wanted
-        log_odds = log_odds[0] + log_odds[1] + wanted_bias
-        rise = _greatest_rise(log_odds, gap.hi).maximum(_greatest_rise(-log_odds, -gap.lo))
-        return rise + rounding.output
-
-    def _deviation(self, attention: Attention) -> tuple[_Deviation, Tensor]:
-        """Pair each slot with the target [slot, box] whose belief moves it most."""
-        tables, owner, centre = self.tables, attention.owner, attention.belief.middle
-        share = 1 - attention.elsewhere
-        direct = torch.zeros_like(share.lo)
-        direct[:, 0] = tables.direct[:, :1]
-        pull = (torch.einsum("sh,hkb->skb", tables.value[..., 0], share.middle) + direct).abs()
-        pull = pull.gather(1, owner.expand(2, -1, -1))
-        swapped = pull[0, 1] + pull[1, 0] > pull[0, 0] + pull[1, 1]
-        target = torch.stack([swapped, ~swapped]).long()
-
-        sign = torch.where(tables.weight >= 0, 1.0, -1.0).to(centre)[:, None]
-        chosen = owner.gather(0, target)
-        ideal_slope = torch.zeros_like(direct).scatter_(1, chosen[:, None], 1.0) * sign[:, None]
-        own = tables.direct[:, tables.feature_numbers(attention.states).T].sum(1)
-        own += tables.direct[:, :1] * centre[0] + tables.read_bias[:, None]
-        base = own - (sign * centre.gather(0, chosen) + (1 - sign) / 2)
-        return _Deviation(attention, base, share, direct - ideal_slope), target
-
-    def _clamp(self, slots: Interval) -> tuple[Interval, Tensor]:
-        """The clamp, whose limits are rounded too, and where it may act."""
-        error = 2 * unit_roundoff(self.rounding.dtype)
-        low, high = self.clamp, 1 - self.clamp
-        inner, outer = ((low * (1 + s * error), high - s * error) for s in (1, -1))
-        lo = slots.lo.nan_to_num(0.0).clamp(outer[0], inner[1])
-        hi = slots.hi.nan_to_num(1.0).clamp(inner[0], outer[1])
-        return Interval(lo, hi), (lo <= inner[0]) | (hi >= inner[1])
+    def _axis(self, attention: Attention, leak: Tensor) -> Tensor:
+        """The loosest belief. The query's own matters as far as the gap is stray attention's."""
+        lo, hi = attention.belief.lo, attention.belief.hi
+        is_target = torch.zeros_like(lo).scatter_(0, attention.owner, 1.0)
+        looseness = (hi.logit() - lo.logit()) * is_target
+        moves_scores = by_group(self.tables.score[0]).abs().amax(-1).sum(-1).max()
+        looseness[0] += (hi - lo)[0] * (0.5 + 4 * moves_scores) * leak.nan_to_num().clamp(0.01, 1)
+        return looseness.T.contiguous().argmax(1)
 
 
-def _greatest_rise(log_odds: Interval, gap: Tensor) -> Tensor:
-    """The most that σ(z + g) − σ(z) is for g ≤ `gap`. It peaks at z = −gap / 2."""
-    gap = gap.clamp(min=0)
-    z = (-gap / 2).clamp(log_odds.lo, log_odds.hi)
-    return (z + gap).sigmoid() - z.sigmoid()
+def _cells(belief: Interval, count: int) -> Interval:
+    """Cut each range into cells of equal width in log-odds, along a new first axis."""
+    steps = torch.linspace(0, 1, count + 1).to(belief.lo)[1:-1, None, None]
+    inner = torch.lerp(belief.lo.logit(), belief.hi.logit(), steps).sigmoid()
+    edges = torch.cat([belief.lo[None], inner.clamp(belief.lo, belief.hi), belief.hi[None]])
+    return Interval(edges[:-1].minimum(edges[1:]), edges[:-1].maximum(edges[1:]))
+
+
+def _pairs(terms: Interval, constant: Interval | None = None) -> Interval:
+    """Add the first slot's term in each cell to the second's in each."""
+    first = terms[:, None, 0] if constant is None else terms[:, None, 0] + constant
+    return first + terms[None, :, 1]

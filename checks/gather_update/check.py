@@ -60,8 +60,8 @@ def build_problem(
     reference = log_odds_form(search.task.specification.formulas["updateBelief"])
     if reference is None:
         return "the specification's reference is not a weighted sum of log-odds"
-    if not 2 * layer.clamp < domain.lo < domain.hi < 1 - 2 * layer.clamp:
-        return "the specification's beliefs do not lie inside the layer's clamp"
+    if not 1e-4 < domain.lo < domain.hi < 1 - 1e-4:
+        return "the specification's beliefs come too close to 0 or 1"
     try:
         rounding = bound_rounding(layer, (domain.lo.item(), domain.hi.item()), deadline)
     except TimeoutError:

@@ -59,7 +59,9 @@ def match_weights(
     measured = {"gain": gain.abs(), "cross": cross, "offset": offset}
     transport = Transport(
         head=tuple(head[:, 0].tolist()),
-        **{name: tuple(values.tolist()) for name, values in measured.items()},
+        gain=tuple(gain.abs().tolist()),
+        cross=tuple(cross.tolist()),
+        offset=tuple(offset.tolist()),
         **judged("transport", *(v - expected("transport", name) for name, v in measured.items())),
     )
     weight = sign * tables.weight
@@ -95,10 +97,10 @@ def _over_all_wirings(tables: Tables, domain: Interval) -> tuple[Tensor, list[in
             target = states.T[1:].where(in_order <= swapped, states.T[1:].flip(0))  # [head, box]
             own_features = tables.feature_numbers(states).T
             own = Interval.of(tables.value[..., own_features].sum(2))
-            copied = free + value[:, :, 0].gather(-1, target.expand(2, -1, -1))
+            position = value[:, :, 0].gather(-1, target.expand(2, -1, -1))
+            copied = Interval(free.lo + position, free.hi + position)
             copied = own.where(target == states[:, 0], copied)
             direct = tables.direct[:, own_features].sum(1) + tables.read_bias[:, None]
-            constant = copied[:, 0] + copied[:, 1] + direct
-            ranges += [constant.lo.amin(1), constant.hi.amax(1)]
+            ranges += [(copied.lo.sum(1) + direct).amin(1), (copied.hi.sum(1) + direct).amax(1)]
             advance(boxes.case[-1].item() / tables.tokens**3, "")
     return worst, worst_state, Interval(*torch.stack(ranges).aminmax(dim=0))

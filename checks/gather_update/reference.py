@@ -10,10 +10,10 @@ from bpverify.bridge.specification import Formula
 
 @dataclass(frozen=True, slots=True)
 class LogOddsForm:
-    """logit(reference(m0, m1)) = weights · logit(m) + log(scale)."""
+    """logit(reference(m0, m1)) = weights · logit(m) + bias."""
 
     weights: tuple[int, int]
-    scale: sympy.Rational
+    bias: float  # correctly rounded
 
 
 @cache
@@ -26,4 +26,4 @@ def log_odds_form(reference: Formula) -> LogOddsForm | None:
     whole = first.is_Integer and second.is_Integer and scale.is_Rational and scale > 0
     if not whole or monomial != odds[0] ** first * odds[1] ** second:
         return None
-    return LogOddsForm((int(first), int(second)), scale)
+    return LogOddsForm((int(first), int(second)), float(sympy.log(scale).evalf(30)))

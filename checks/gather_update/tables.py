@@ -22,24 +22,29 @@ class Tables:
     value: Tensor  # [slot, head, key feature]: what a slot reads through a head
     direct: Tensor  # [slot, query feature]: what a slot reads from the token itself
     read_bias: Tensor  # [slot]
-    weight: Tensor  # [slot]
+    weight: Tensor  # [slot], not negative
     bias: Tensor  # []
 
     @classmethod
     def of(cls, layer: GatherUpdate) -> Self:
-        """Multiply out a layer. Keys are centred, which shifts each query's scores alike."""
+        """Multiply out a layer, up to two exact symmetries.
+
+        Keys are centred, which shifts each query's scores alike, and a slot whose FFN weight is
+        negative is replaced by its complement.
+        """
         weights = exact_weights(layer)
         plain = features(weights)
         groups = by_group(plain.T)
         centred = torch.cat([plain[:1], (groups - groups.mean(-1, keepdim=True)).flatten(1).T])
         queries, keys = plain @ weights["attn.query"].mT, centred @ weights["attn.key"].mT
-        read = weights["ffn.read"]
+        sign = torch.ones_like(weights["ffn.weight"]).copysign(weights["ffn.weight"])
+        read = sign[:, None] * weights["ffn.read"]
         return cls(
             score=(queries @ keys.mT).transpose(0, 1).contiguous(),
             value=(read @ weights["attn.value"] @ plain.T).transpose(0, 1).contiguous(),
             direct=read @ plain.T,
-            read_bias=weights["ffn.read_bias"],
-            weight=weights["ffn.weight"],
+            read_bias=sign * weights["ffn.read_bias"] + (1 - sign) / 2,
+            weight=weights["ffn.weight"].abs(),
             bias=weights["ffn.bias"][0],
         )
 
@@ -72,4 +77,4 @@ def features(weights: dict[str, Tensor]) -> Tensor:
 
 def by_group(table: Tensor) -> Tensor:
     """View [..., feature] as [..., 3, n]: positions and the two pointers, without the belief."""
-    return table[..., 1:].unflatten(-1, (3, -1))  # type: ignore[no-any-return,no-untyped-call]
+    return table[..., 1:].unflatten(-1, (3, -1))  # type: ignore[no-any-return]
