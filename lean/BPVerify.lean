@@ -1,4 +1,3 @@
 import BPVerify.Algebra.Cast
 import BPVerify.Export.Specification
-import BPVerify.Real.Exponential
-import BPVerify.Theorems.Pooling
+import BPVerify.Theorems.Reals

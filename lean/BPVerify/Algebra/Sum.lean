@@ -8,6 +8,8 @@ import BPVerify.Algebra.Order
 
 namespace BPVerify
 
+export List (nodup_finRange)
+
 variable {K : Type} [OrderedField K] {ι κ : Type} {l : List ι} {f g : ι → K} {n : Nat}
 
 /-- The sum of `f` over a list. -/
@@ -103,10 +105,6 @@ theorem sum_eq_single (distinct : l.Nodup) {i : ι} (hi : i ∈ l) (h : ∀ j �
     · rw [sum_cons, sum_eq_zero (by grind), add_zero]
     · rw [sum_cons, h j (by simp) (by grind), zero_add, ih (by grind) later (by grind)]
 
-theorem nodup_finRange (n : Nat) : (List.finRange n).Nodup := by
-  simp [List.Nodup, List.pairwise_iff_getElem]
-  omega
-
 @[simp] theorem sum_ite_eq (i : Fin n) (f : Fin n → K) : (∑ j, if j = i then f j else 0) = f i := by
   rw [sum_eq_single (nodup_finRange n) (List.mem_finRange i)] <;> simp +contextual
 
@@ -175,5 +173,16 @@ theorem prod_eq_single (distinct : l.Nodup) {i : ι} (hi : i ∈ l) (h : ∀ j �
 @[simp] theorem prod_ite_eq (i : Fin n) (f : Fin n → K) :
     (∏ j, if j = i then f j else 1) = f i := by
   rw [prod_eq_single (nodup_finRange n) (List.mem_finRange i)] <;> simp +contextual
+
+theorem prod_of_nodup {l : List (Fin n)} (distinct : l.Nodup) (f : Fin n → K) :
+    prod l f = ∏ i, if i ∈ l then f i else 1 := by
+  induction l with
+  | nil => simp
+  | cons j l ih =>
+    rw [prod_cons, ih (List.nodup_cons.mp distinct).2, ← prod_ite_eq j f, ← prod_mul]
+    exact prod_congr fun i _ => by clear ih; grind
+
+theorem boole_mul (p : Prop) [Decidable p] (a : K) :
+    (if p then 1 else 0) * a = if p then a else 0 := by split <;> simp
 
 end BPVerify

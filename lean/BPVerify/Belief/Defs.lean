@@ -21,6 +21,12 @@ likelihood `ifTrue` when it holds and `ifFalse` when it does not. -/
 def posterior (prior ifTrue ifFalse : K) : K :=
   prior * ifTrue / (prior * ifTrue + (1 - prior) * ifFalse)
 
+/-- The probability that two independent events both happen. -/
+def andBelief (a b : K) : K := a * b
+
+/-- The probability that at least one of two independent events happens. -/
+def orBelief (a b : K) : K := 1 - (1 - a) * (1 - b)
+
 /-- The least belief of the gather-update task. -/
 def beliefLow : K := 1 / 20
 

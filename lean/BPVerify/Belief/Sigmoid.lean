@@ -40,10 +40,12 @@ theorem logit_one_sub (h : Uncertain p) : logit (1 - p) = -logit p := by
 
 theorem logit_half : logit (1 / 2 : K) = 0 := by rw [logit, odds_half, log_one]
 
-theorem logit_high_ne_zero : logit (beliefHigh : K) ≠ 0 := fun zero => by
-  have := logit_injective inRange_high.uncertain inRange_half.uncertain (zero.trans logit_half.symm)
-  rw [beliefHigh] at this
+theorem logit_high_pos : 0 < logit (beliefHigh : K) := by
+  rw [← logit_half, ← Std.not_le, logit_le_logit inRange_high.uncertain inRange_half.uncertain,
+    beliefHigh]
   grind
+
+theorem logit_high_ne_zero : logit (beliefHigh : K) ≠ 0 := (Std.ne_of_lt logit_high_pos).symm
 
 theorem sigmoid_zero : sigmoid (0 : K) = 1 / 2 := by
   rw [← logit_half, sigmoid_logit inRange_half.uncertain]
@@ -58,6 +60,14 @@ theorem logit_updateBelief (hp : Uncertain p) (hq : Uncertain q) :
 
 theorem logit_ffn (w0 w1 b u0 u1 : K) :
     logit (ffn w0 w1 b u0 u1) = w0 * logit u0 + w1 * logit u1 + b := logit_sigmoid _
+
+/-- The unit's odds are a product of one factor for each input. -/
+theorem odds_ffn_cross (w0 w1 b p q : K) :
+    odds (ffn w0 w1 b p p) * odds (ffn w0 w1 b q q) =
+      odds (ffn w0 w1 b p q) * odds (ffn w0 w1 b q p) := by
+  simp only [ffn, odds_sigmoid, ← exp_add]
+  congr 1
+  grind
 
 theorem ffn_swap (w0 w1 b u0 u1 : K) : ffn w0 w1 b u0 u1 = ffn w1 w0 b u1 u0 := by
   rw [ffn, ffn, Lean.Grind.Semiring.add_comm (w0 * _)]

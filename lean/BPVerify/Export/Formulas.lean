@@ -1,5 +1,6 @@
 import BPVerify.Layer.Construction
 import BPVerify.Layer.Invariants
+import BPVerify.SumProduct.TransformerLemmas
 
 /-! # The exported formulas, each with the theorem that ties it to its definition -/
 
@@ -45,6 +46,42 @@ protected def softmaxError : Formula :=
   ⟨["n", "beta"], 10 * (var "n" - 1) * expTerm (-var "beta")⟩
 
 theorem eval_softmaxError (n β : K) : Formula.softmaxError.eval [n, β] = softmaxError n β := by rfl
+
+protected def andBelief : Formula := ⟨["a", "b"], var "a" * var "b"⟩
+
+theorem eval_andBelief (a b : K) : Formula.andBelief.eval [a, b] = andBelief a b := by rfl
+
+protected def orBelief : Formula := ⟨["a", "b"], 1 - (1 - var "a") * (1 - var "b")⟩
+
+theorem eval_orBelief (a b : K) : Formula.orBelief.eval [a, b] = orBelief a b := by rfl
+
+/-- A row's score before any message, from its table entry. -/
+def entryScore : Formula := ⟨["f"], logTerm (var "f")⟩
+
+/-- A score after one more incoming message. -/
+def addMessage : Formula := ⟨["score", "m"], var "score" + logTerm (var "m")⟩
+
+/-- The weight that softmax gives to a score, before normalising. -/
+def scoreWeight : Formula := ⟨["score"], expTerm (var "score")⟩
+
+theorem foldl_addMessage {ι : Type} (l : List ι) (m : ι → K) (start : K) :
+    l.foldl (fun score i => addMessage.eval [score, m i]) start = start + ∑ i ∈ l, log (m i) := by
+  induction l generalizing start with
+  | nil => exact (add_zero start).symm
+  | cons i l ih => exact (ih _).trans (Lean.Grind.Semiring.add_assoc start (log (m i)) _)
+
+theorem eval_headScore {V F : Nat} {G : FactorGraph K V F} {a : Fin F} {row : Assignment V}
+    (mem : row ∈ G.rows a) (ν : Messages K V F) (v : Fin V) :
+    ((G.scope a).erase v).foldl (fun score u => addMessage.eval [score, ν a u (row u)])
+      (entryScore.eval [G.entry a row]) = G.headScore ν a v row := by
+  rw [foldl_addMessage, FactorGraph.headScore_eq mem]
+  rfl
+
+theorem eval_maskedSoftmax {ι : Type} (items : List ι) (live : ι → Prop) [DecidablePred live]
+    (score : ι → K) (i : ι) :
+    (if live i then scoreWeight.eval [score i] else 0) /
+      (∑ k ∈ items, if live k then scoreWeight.eval [score k] else 0) =
+      maskedSoftmax items live score i := by rfl
 
 def routingThreshold : Formula := ⟨["eps"], 10 / 9 * var "eps"⟩
 

@@ -1,7 +1,9 @@
 import BPVerify.Export.Formulas
 import BPVerify.Export.Json
 import BPVerify.Theorems.Construction
+import BPVerify.Theorems.Gates
 import BPVerify.Theorems.Stability
+import BPVerify.Theorems.SumProduct
 import BPVerify.Theorems.Uniqueness
 
 /-!
@@ -21,7 +23,12 @@ def formulas : Json := json% {
   logit: $(Formula.logit.json ``Formula.eval_logit),
   odds: $(Formula.odds.json ``Formula.eval_odds),
   ffn: $(Formula.ffn.json ``Formula.eval_ffn),
-  softmaxError: $(Formula.softmaxError.json ``Formula.eval_softmaxError)
+  softmaxError: $(Formula.softmaxError.json ``Formula.eval_softmaxError),
+  andBelief: $(Formula.andBelief.json ``Formula.eval_andBelief),
+  orBelief: $(Formula.orBelief.json ``Formula.eval_orBelief),
+  entryScore: $(Formula.entryScore.json ``Formula.eval_headScore),
+  addMessage: $(Formula.addMessage.json ``Formula.foldl_addMessage),
+  scoreWeight: $(Formula.scoreWeight.json ``Formula.eval_maskedSoftmax)
 }
 
 def constants : Json := json% {
@@ -44,6 +51,30 @@ def gatherUpdate : Json := json% {
     "ffn.read_bias": $terms.readBias,
     "ffn.weight": $terms.weight,
     "ffn.bias": [$terms.bias]
+  }
+}
+
+/-- A two-input gate's table, indexed by its inputs and then its output. -/
+private def gateTable (g : Gate) (a b output : Fin 2) : Json :=
+  json% ["num", $((g.table [a == 1, b == 1] (output == 1) : Rat))]
+
+private def shape : BinaryCircuit → Json
+  | .leaf i => toJson i
+  | .gate _ left right => json% [$(shape left), $(shape right)]
+
+/-- Each step names the formulas that it is made of. `splits` shows how gates of 1 to 16 inputs are
+binarised, as nested pairs of input numbers. -/
+def sumProduct : Json := json% {
+  theorems: $([``factorHead_eq_message, ``transformer_eq_sumProduct, ``transformer_eq_marginal,
+    ``gate_messages, ``gate_binarise_exact]),
+  factor_head: { start: "entryScore", step: "addMessage", weight: "scoreWeight" },
+  variable_update: { step: "addMessage", weight: "scoreWeight" },
+  gates: { "and": "andBelief", "or": "orBelief", pool: "updateBelief" },
+  splits: $(fun k : Fin 16 => shape (Gate.and.binarise (k + 1))),
+  tensors: {
+    "gate.and": $(gateTable .and),
+    "gate.or": $(gateTable .or),
+    "gate.pool": $(gateTable .pool)
   }
 }
 
@@ -79,7 +110,7 @@ def print : MetaM Unit := do
     format: 1,
     formulas: $formulas,
     constants: $constants,
-    constructions: { "gather-update": $gatherUpdate },
+    constructions: { "gather-update": $gatherUpdate, "sum-product": $sumProduct },
     invariants: $invariants,
     tags: $tagged
   }

@@ -22,7 +22,8 @@ theorem position_eq (k : Fin 8) : (construction n β).position i k =
   repeat' split
   all_goals rfl
 
-theorem pointer_eq (h : Fin 2) : (construction n β).pointer h i = single (pointerDim h) (i.val : K) :=
+theorem pointer_eq (h : Fin 2) :
+    (construction n β).pointer h i = single (pointerDim h) (i.val : K) :=
   funext fun _ => evalAt_single ..
 
 theorem query_zero (h : Fin 2) : (construction n β).query h 0 = single (pointerDim h) (2 * β) :=
@@ -90,5 +91,10 @@ theorem peaks (nonneg : 0 ≤ β) (h : Fin 2) :
 theorem attention_hardmax (pos : 0 < β) :
     (construction n β).attention hardmax x i = x.routing i :=
   funext fun h => hardmax_of_peaks (peaks β x i (Std.le_of_lt pos) h) pos
+
+theorem slot_hardmax (pos : 0 < β) :
+    (construction n β).slot ((construction n β).attention hardmax x i) x i = x.pointed i := by
+  funext s
+  rw [attention_hardmax β x i pos, slot_eq, Input.routing, single_dot, one_mul, Input.pointed]
 
 end BPVerify.Construction

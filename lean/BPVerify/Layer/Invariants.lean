@@ -20,6 +20,11 @@ def contrast (target : Fin n) (on off : K) : Vec K n := fun j => if j = target t
 
 namespace Layer
 
+/-- On every input, head `h` scores the token that it points to strictly above all others. -/
+def Routes (L : Layer K n d r) (h : Fin 2) : Prop :=
+  ∀ (x : Input K n) i j, x.Valid → j ≠ x.pointer i h →
+    L.score x i h j < L.score x i h (x.pointer i h)
+
 /-- The coefficient, in slot `s`, of the belief that head `h` gathers. -/
 def gain (L : Layer K n d r) (s h : Fin 2) : K := dot (L.read s) (mulVec (L.value h) L.belief)
 

@@ -37,7 +37,10 @@ def swapHeads : Layer K n d r :=
 
 /-- Exchange the two slots. -/
 def swapSlots : Layer K n d r :=
-  { L with read s := L.read (1 - s), readBias s := L.readBias (1 - s), weight s := L.weight (1 - s) }
+  { L with
+    read s := L.read (1 - s)
+    readBias s := L.readBias (1 - s)
+    weight s := L.weight (1 - s) }
 
 theorem embed_changeBasis (T S : Matrix K d d) (x : Input K n) (i : Fin n) :
     (L.changeBasis T S).embed x i = mulVec T (L.embed x i) := by

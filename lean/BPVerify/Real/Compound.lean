@@ -91,7 +91,8 @@ theorem round_trip {n : Nat} (large : |x| < n) :
   have inside := mul_pos (a := 1 + step) (b := 1 + -step) (by grind) (by grind)
   have bernoulli := mul_le_mul_of_nonneg_right
     (one_add_mul_le_pow (x := -(step * step)) (by grind) n) (Std.le_of_lt pos)
-  rw [← Lean.Grind.CommSemiring.mul_pow, show (1 + step) * (1 + -step) = 1 + -(step * step) by grind]
+  rw [← Lean.Grind.CommSemiring.mul_pow,
+    show (1 + step) * (1 + -step) = 1 + -(step * step) by grind]
   generalize (1 + -(step * step)) ^ n = power, (n : K) = m at *
   grind
 

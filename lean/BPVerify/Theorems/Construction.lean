@@ -49,9 +49,7 @@ beliefs pointed to, for any number of tokens, any wiring and all beliefs in [1/2
 @[proves "bp.gather_update"]
 theorem construction_hardmax_exact (pos : 0 < β) {x : Input K n} (valid : x.Valid) (i : Fin n) :
     (construction n β).output hardmax x i = x.reference i := by
-  have slots : (construction n β).slot (x.routing i) x i = x.pointed i :=
-    funext fun s => by rw [Construction.slot_eq, Input.routing, single_dot, one_mul, Input.pointed]
-  rw [Layer.output, Construction.attention_hardmax β x i pos, slots]
+  rw [Layer.output, Construction.slot_hardmax β x i pos]
   exact Layer.readout_eq_updateBelief rfl rfl fun _ => valid _
 
 /-- With two or more tokens, softmax never puts all its weight on one, whatever the scores. -/

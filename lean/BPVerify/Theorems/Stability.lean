@@ -92,8 +92,8 @@ theorem routing_stable (L : Layer K n d r) (wiring : Fin n → Fin 2 → Fin n) 
   generalize L.attention softmax ⟨m, wiring⟩ i h = a at average close
   rw [Expected.target, Threshold.routing]
   clear copies
-  rcases ends with rfl | rfl <;> rw [average, contrast, if_pos rfl, beliefLow, beliefHigh] at close <;>
-    clear average <;> grind
+  rcases ends with rfl | rfl <;>
+    rw [average, contrast, if_pos rfl, beliefLow, beliefHigh] at close <;> clear average <;> grind
 
 /-- If, besides, the head's query and key ignore the beliefs, then at most 10ε/9 of its attention
 is off that token on every input with this wiring. -/

@@ -11,10 +11,8 @@ variable {K : Type} {n d r : Nat}
 
 /-- With three or more tokens, no head of rank 1 has its score peak strictly at the token pointed
 to on every input, whatever the embeddings. -/
-@[refutes "bp.uniqueness_routing"]
 theorem not_rank_one_routes [OrderedField K] (L : Layer K n d 1) (three : 3 ≤ n) (h : Fin 2) :
-    ¬ ∀ (x : Input K n) i j, x.Valid → j ≠ x.pointer i h →
-      L.score x i h j < L.score x i h (x.pointer i h) := by
+    ¬ L.Routes h := by
   intro routes
   let x : Input K n := ⟨fun _ => 1 / 2, fun i _ => i⟩
   refine not_three_peaks three (fun i => mulVec (L.query h) (L.embed x i) 0)
@@ -23,13 +21,21 @@ theorem not_rank_one_routes [OrderedField K] (L : Layer K n d 1) (three : 3 ≤ 
   rwa [Layer.score, Layer.score, dot, dot, sum_fin_succ, sum_fin_succ, List.finRange_zero, sum_nil,
     sum_nil, add_zero, add_zero] at this
 
+/-- Exact routing does not force rank 1; it rules it out. With three or more tokens, the rank-2
+construction peaks strictly at the token pointed to on every input, and no head of rank 1 does. -/
+@[refutes "bp.uniqueness_routing"]
+theorem not_routing_forces_rank_one [OrderedField K] (three : 3 ≤ n) (h : Fin 2) :
+    (construction n (1 : K)).Routes h ∧ ∀ L : Layer K n d 1, ¬ L.Routes h := by
+  refine ⟨fun x i j _ ne => ?_, fun L => not_rank_one_routes L three h⟩
+  have := Construction.peaks 1 x i (by grind) h j ne
+  grind
+
 /-- With three or more tokens, a head whose query and key matrices are both projectDim(k) does not
 have its score peak strictly at the token pointed to on every input, whatever the embeddings. -/
 @[refutes "bp.rank_one_routing"]
 theorem not_projectDim_routes [OrderedField K] (L : Layer K n d d) (three : 3 ≤ n) (h : Fin 2)
     {k : Fin d} (query : L.query h = projectDim k) (key : L.key h = projectDim k) :
-    ¬ ∀ (x : Input K n) i j, x.Valid → j ≠ x.pointer i h →
-      L.score x i h j < L.score x i h (x.pointer i h) := by
+    ¬ L.Routes h := by
   intro routes
   let x : Input K n := ⟨fun _ => 1 / 2, fun i _ => i⟩
   refine not_three_peaks three (L.embed x · k) (L.embed x · k) fun i j ne => ?_

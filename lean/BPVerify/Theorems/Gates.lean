@@ -1,0 +1,49 @@
+import BPVerify.Export.Tag
+import BPVerify.Gates.Lemmas
+
+/-! # Gates of any arity split exactly into gates of two inputs -/
+
+namespace BPVerify
+
+variable {K : Type} [OrderedField K]
+
+/-- AND and OR are factor tables. Their sum-product messages are ab and 1 − (1 − a)(1 − b).
+updateBelief is the message of a third table, which requires its variables to agree. -/
+@[corrects "bp.ffn_or"]
+theorem gate_messages (a b : K) : Gate.and.message [a, b] = andBelief a b ∧
+    Gate.or.message [a, b] = orBelief a b ∧ Gate.pool.message [a, b] = updateBelief a b :=
+  Gate.message_pair a b
+
+/-- An AND, OR or pooling factor with k ≥ 1 inputs splits into at most ⌈log₂ k⌉ levels of two-input
+factors. Their product, summed over the new variables, is exactly the original table, so the joint
+distribution of the old variables does not change. -/
+@[proves "bp.binarise"]
+theorem gate_binarise_exact (g : Gate) {k : Nat} (pos : 0 < k) :
+    (g.binarise k).depth ≤ ceilLog2 k ∧ ∀ (x : Nat → Bool) (output : Bool),
+      (g.binarise k).table x output = (g.table ((List.range k).map x) output : K) := by
+  refine ⟨?_, fun x => congrFun (BinaryCircuit.table_join x (by simpa) ?_)⟩
+  · rw [← Nat.zero_add (ceilLog2 k)]
+    exact BinaryCircuit.depth_join (List.forall_mem_map.mpr fun _ _ => Nat.le_refl 0)
+  · simpa using le_two_pow_ceilLog2 k
+
+/-- A tree of AND, OR and pooling gates with depth at most d and at most k inputs per gate becomes
+a tree of two-input gates with depth at most d·⌈log₂ k⌉. For leaf beliefs in (0, 1), the same
+message reaches its root. -/
+@[proves "bp.binarise", proves "bp.depth"]
+theorem circuit_binarise_exact {c : Circuit} {k d : Nat} (within : c.Within k d) {p : Nat → K}
+    (uncertain : ∀ i, Uncertain (p i)) :
+    c.binarise.depth ≤ d * ceilLog2 k ∧ c.binarise.message p = c.message p := by
+  induction within with
+  | leaf => exact ⟨Nat.zero_le _, rfl⟩
+  | @gate d arity g child pos le _ ih =>
+    constructor
+    · have := ceilLog2_le_iff.mpr (Nat.le_trans le (le_two_pow_ceilLog2 k))
+      refine Nat.le_trans
+        (BinaryCircuit.depth_join (List.forall_mem_map.mpr fun j _ => (ih j).1)) ?_
+      rw [Nat.succ_mul]
+      omega
+    · rw [Circuit.binarise, BinaryCircuit.message_join uncertain (by simpa)
+        (by simpa using le_two_pow_ceilLog2 arity)]
+      simp only [Circuit.message, List.map_map, Function.comp_def, fun j => (ih j).2]
+
+end BPVerify
