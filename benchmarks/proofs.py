@@ -24,6 +24,12 @@ MOST_ADDED = 0.5  # of the cold build's time
 MOST_UNCHANGED = 15.0  # seconds
 
 
+def processor_seconds() -> float:
+    """The processor time of all finished child processes."""
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def measure(source: Path | None, scratch: Path) -> dict[str, float]:
     """Seconds for the build, the first audit after it, and an audit with nothing changed."""
     project = scratch / "project"
@@ -47,11 +53,12 @@ def measure(source: Path | None, scratch: Path) -> dict[str, float]:
         return time.perf_counter() - start, outcome.stdout
 
     audit = (sys.executable, "-m", "bpverify", "proofs", "--json")
+    start = processor_seconds()
     build, _ = run("lake", "build")
+    built = processor_seconds()
     first, report = run(*audit)
+    audited = processor_seconds()
     unchanged, _ = run(*audit)
-    shutil.rmtree(scratch / "cache" / "replayed")
-    replay, _ = run(*audit)
 
     theorems = json.loads(report)["theorems"]
     edited = project / theorems[-1]["file"]
@@ -67,10 +74,9 @@ def measure(source: Path | None, scratch: Path) -> dict[str, float]:
         "theorems": len(theorems),
         "cold build, s": build,
         "first audit, empty cache, s": first,
-        "audit of every module, script compiled, s": replay,
         "unchanged, s": unchanged,
         "first audit / build": first / build,
-        "audit of every module / build": replay / build,
+        "first audit / build, in processor time": (audited - built) / (built - start),
     }
 
 

@@ -87,7 +87,10 @@ def build(workspace: Workspace) -> list[Message]:
     So it is made to hash those files again, and one that it did not write is built anew.
     """
     project = workspace.project
-    arguments = [*project.default_targets, *(target.argument for target in project.targets)]
+    arguments = [
+        *project.default_targets,
+        *(a for target in project.targets for a in target.arguments),
+    ]
     if not arguments:
         return []
     hashes = {}

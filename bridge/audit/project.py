@@ -27,7 +27,7 @@ def module_name(text: str) -> ModuleName:
 class Target:
     """A library or an executable. Lake builds its entries, and what they import."""
 
-    argument: str  # what `lake build` calls its Lean files
+    arguments: tuple[str, ...]  # what `lake build` calls its Lean files
     folder: Path
     modules: frozenset[ModuleName]  # entries named one by one
     trees: frozenset[ModuleName]  # everything below these is an entry
@@ -127,10 +127,12 @@ def _normal(path: Path) -> Path:
 def _library(sources: Path, library: dict[str, Any]) -> Target:
     roots = library.get("roots", [library["name"]])
     globs = library.get("globs", roots)
+    named = [glob.removesuffix(".*") for glob in globs if not glob.endswith(".+")]
     return Target(
-        argument=f"@/{library['name']}:leanArts",
+        # Asked only for the library, Lake does not say which of its roots it cannot read.
+        arguments=(f"@/{library['name']}:leanArts", *(f"@/+{each}:leanArts" for each in named)),
         folder=_normal(sources / library.get("srcDir", ".")),
-        modules=frozenset(module_name(g.removesuffix(".*")) for g in globs if g[-2:] != ".+"),
+        modules=frozenset(map(module_name, named)),
         trees=frozenset(module_name(g[:-2]) for g in globs if g[-2:] in (".+", ".*")),
         roots=frozenset(map(module_name, roots)),
     )
@@ -139,7 +141,7 @@ def _library(sources: Path, library: dict[str, Any]) -> Target:
 def _executable(sources: Path, executable: dict[str, Any]) -> Target:
     root = executable.get("root", executable["name"])
     return Target(
-        argument=f"@/+{root}:leanArts",
+        arguments=(f"@/+{root}:leanArts",),
         folder=_normal(sources / executable.get("srcDir", ".")),
         modules=frozenset({module_name(root)}),
         trees=frozenset(),
