@@ -1,4 +1,5 @@
 import BPVerify.Export.Tag
+import BPVerify.Gates.Factor
 import BPVerify.Gates.Lemmas
 
 /-! # Gates of any arity split exactly into gates of two inputs -/
@@ -6,6 +7,26 @@ import BPVerify.Gates.Lemmas
 namespace BPVerify
 
 variable {K : Type} [OrderedField K]
+
+/-- In any factor graph, a factor on binary variables that holds a gate's table sends its output
+exactly `Gate.message` of the messages from its inputs. -/
+theorem toVariable_eq_gate_message {V F : Nat} {G : FactorGraph K V F} {ν : Messages K V F}
+    {a : Fin F} {output : Fin V} {inputs : List (Fin V)} {g : Gate}
+    (scope : G.scope a = output :: inputs)
+    (table : ∀ y xs, G.table a (y :: xs) = g.table (xs.map (· == 1)) (y == 1))
+    (two : G.states output = 2) (binary : ∀ u ∈ inputs, G.states u = 2 ∧ ν a u 0 = 1 - ν a u 1) :
+    G.toVariable ν a output 1 = g.message (inputs.map (ν a · 1)) := by
+  have distinct := scope ▸ G.scope_nodup a
+  have mass (s : Nat) (lt : s < 2) :
+      (∑ x ∈ (G.rows a), if x output = s then G.rowWeight ν a output x else 0) =
+        expectation (inputs.map (ν a · 1)) (g.table · (s == 1)) := by
+    rw [FactorGraph.rows, scope, sum_assignments_pinned distinct List.mem_cons_self (two ▸ lt),
+      List.erase_cons_head, ← sum_assignments_eq_expectation (List.nodup_cons.mp distinct).2 binary]
+    refine sum_congr fun x mem => ?_
+    simp [FactorGraph.rowWeight, FactorGraph.entry, scope, table, Function.comp_def,
+      (mem_assignments.mp mem).2 output (List.nodup_cons.mp distinct).1, Assignment.set]
+  simp [FactorGraph.toVariable, normalise, two, List.range_succ, mass, Gate.message,
+    Lean.Grind.Semiring.add_comm]
 
 /-- AND and OR are factor tables. Their sum-product messages are ab and 1 − (1 − a)(1 − b).
 updateBelief is the message of a third table, which requires its variables to agree. -/

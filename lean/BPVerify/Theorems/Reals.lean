@@ -67,6 +67,17 @@ theorem tree_exact : (linkedPair Real).transformer 2 1 1 = 2 / 3 :=
 theorem implementation (t : Nat) : (linkedPair Real).transformer t = (linkedPair Real).belief t :=
   (transformer_eq_sumProduct linkedPair_proper t).2
 
+/-- One factor: variable 0 is the OR of variables 1 and 2. -/
+noncomputable def orFactor : FactorGraph Real 3 1 where
+  states _ := 2
+  scope _ := [0, 1, 2]
+  scope_nodup := by decide
+  table _ row := Gate.or.table (row.tail.map (· == 1)) (row.headD 0 == 1)
+
+theorem or_message : orFactor.toVariable (fun _ _ _ => 1 / 2) 0 0 1 = orBelief (1 / 2) (1 / 2) :=
+  (toVariable_eq_gate_message (g := .or) (inputs := [1, 2]) rfl (fun _ _ => rfl) rfl
+    fun _ _ => ⟨rfl, by grind⟩).trans (gate_messages _ _).2.1
+
 /-- An OR of five ANDs of three leaves each. -/
 def orOfAnds : Circuit := .gate .or 5 fun i => .gate .and 3 fun j => .leaf (3 * i + j)
 
