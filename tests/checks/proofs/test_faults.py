@@ -7,6 +7,7 @@ import uuid
 import pytest
 
 from bpverify import Verdict, proofs
+from bpverify.bridge.audit import replay
 from tests.lake_projects import LAKEFILE, SOUND, found, write_files, write_project
 
 # `addDeclWithoutChecking` leaves no option in the source for the audit to see.
@@ -209,7 +210,11 @@ def test_no_hiding_place_works_and_only_what_is_named_is_allowed(tmp_path):
     assert found(allowed) == always | {("implemented_by", "shadowed"), ("extern", "secret")}
 
 
-def test_a_sound_theorem_does_not_cover_for_an_unchecked_one_of_the_same_name(tmp_path):
+def test_a_sound_theorem_does_not_cover_for_an_unchecked_one_of_the_same_name(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(replay, "processors", lambda: 1)  # so that modules are replayed together
+    monkeypatch.setattr(replay, "cache_folder", lambda _: tmp_path)
     files = {
         "lakefile.toml": LAKEFILE + 'globs = ["Demo.+"]',
         "Demo/A.lean": UNCHECKED.replace("``False", "``True")
