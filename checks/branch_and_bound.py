@@ -23,7 +23,7 @@ _PROBED = 32
 """How many of a round's worst boxes are attacked, and bounded at a single point."""
 
 _PROBE_EVERY = 8
-_FLOOR_MARGIN = 1.03
+_FLOOR_MARGIN = 1.01
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,6 +36,8 @@ class Sweep(Result):
 
 def verify_all(paths: Iterable[StrPath], **options: Any) -> Sweep:
     """`verify` each file with the same options. One that cannot be read does not stop the rest."""
+    if options.get("certificate") or options.get("check_certificate"):
+        raise InputError("a certificate is for one checkpoint at a time")
     outcomes = tuple(_attempt(Path(path), options) for path in paths)
     verdicts = [each.verdict if isinstance(each, Verification) else None for each in outcomes]
     verdict = Verdict.CERTIFIED if set(verdicts) == {Verdict.CERTIFIED} else Verdict.UNDECIDED

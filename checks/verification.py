@@ -12,7 +12,7 @@ from torch import Tensor
 
 from bpverify.checks.branch_and_bound import ErrorBounds
 from bpverify.core.errors import InputError
-from bpverify.core.result import Result
+from bpverify.core.result import Result, Verdict
 
 
 def output_errors(output: Tensor, expected: Tensor) -> Tensor:
@@ -105,6 +105,16 @@ class Evidence:
     rests_on: tuple[str, ...]
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Certificate:
+    """Lean's word on a certificate file. Refuted means that the file proves nothing."""
+
+    path: Path
+    verdict: Verdict
+    tolerance: float | None  # the one that the file states
+    detail: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Verification(Result):
     """A certified error, a counterexample, or the best bounds found."""
@@ -118,9 +128,11 @@ class Verification(Result):
     worst_case: WorstCase
     weights: WeightMatch
     require_match: bool
+    certificate: Certificate | None = None
 
     @property
     def exit_status(self) -> int:
-        """The verdict's status, or 1 if a match was required and the weights do not match."""
+        """The verdict's status, or 1 if a required match or a given certificate fails."""
         unmatched = self.require_match and self.weights.match is not True
-        return 1 if unmatched else self.verdict.exit_status
+        invalid = self.certificate is not None and self.certificate.verdict == Verdict.REFUTED
+        return 1 if unmatched or invalid else self.verdict.exit_status

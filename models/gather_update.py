@@ -101,6 +101,14 @@ class GatherUpdate(nn.Module):
 
         `hard` takes hardmax for softmax, with ties going to the lowest index.
         """
+        return self.pool(self.evidence(beliefs, pointers, hard=hard))
+
+    def pool(self, evidence: Tensor) -> Tensor:
+        """The belief that the two slots' weighted log-odds [..., 2] add up to."""
+        return torch.sigmoid(evidence.sum(-1) + self.ffn["bias"])
+
+    def evidence(self, beliefs: Tensor, pointers: Tensor, *, hard: bool = False) -> Tensor:
+        """Each slot's weighted log-odds, [batch, n, 2]."""
         embed, attn, ffn = self.embed, self.attn, self.ffn
         x = beliefs.to(self.dtype)[..., None] * embed["belief"] + embed["position"]
         for slot in range(2):
@@ -114,7 +122,8 @@ class GatherUpdate(nn.Module):
                 attention = scores.softmax(-1)
             y = y + (attention @ x) @ value.T
         slots = (y @ ffn["read"].T + ffn["read_bias"]).clamp(self.clamp, 1 - self.clamp)
-        return torch.sigmoid(slots.logit() @ ffn["weight"] + ffn["bias"])
+        weighted: Tensor = slots.logit() * ffn["weight"]
+        return weighted
 
 
 def check_sizes(tokens: int, width: int, rank: int, subject: str) -> None:

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from bpverify.bridge.specification import shipped_specification
 from bpverify.models.gather_update import SHAPES, GatherUpdate
 
-_FORWARD = GatherUpdate.forward
+_METHODS = {name: each for name, each in vars(GatherUpdate).items() if callable(each)}
 
 
 def reduced_precision() -> str | None:
@@ -33,8 +33,8 @@ def forward_doubt(module: nn.Module) -> str | None:
             return "one of its methods was replaced"
     if any(hooks):
         return "it has hooks"
-    if GatherUpdate.forward is not _FORWARD:
-        return "GatherUpdate.forward was replaced"
+    if any(getattr(GatherUpdate, name) is not each for name, each in _METHODS.items()):
+        return "a method of GatherUpdate was replaced"
     if module.clamp != float(shipped_specification().constants["clamp"]):
         return "its clamp was changed"
     parameters = dict(module.named_parameters(remove_duplicate=False))

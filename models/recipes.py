@@ -16,6 +16,8 @@ from bpverify.models.gather_update import TASK, GatherUpdate, GatherUpdateTask, 
 from bpverify.models.training import fit, one_cycle, one_thread
 
 _SHARPENINGS = (1.0, 1.5, 2.0, 3.0)
+_FEW_TOKENS = 8
+_BATCH = 64
 _HELD_OUT = 20_000
 
 
@@ -48,7 +50,7 @@ def train(
     if task != TASK:
         raise InputError(f"unknown task {task!r}; the tasks are: {TASK}")
     width = max(32, 2 * tokens) if width is None else width
-    rank = max(8, min(tokens // 2, 32)) if rank is None else rank
+    rank = max(8, min(tokens, 64)) if rank is None else rank
     check_sizes(tokens, width, rank, "the layer")
     if steps < 10:
         raise InputError(f"training needs at least 10 steps, not {steps}")
@@ -84,13 +86,32 @@ def train(
 def _descend(
     layer: GatherUpdate, data: GatherUpdateTask, steps: int, generator: torch.Generator
 ) -> None:
-    optimiser = torch.optim.Adam(layer.parameters(), 1e-2, (0.9, 0.98), eps=1e-12, fused=True)
-    batch = max(512 // data.tokens, 16)
+    # With many tokens, scores that grow unchecked let rare wirings of the keys outscore a target.
+    rate, decay = (1e-2, 0.0) if data.tokens <= _FEW_TOKENS else (5e-3, 0.1)
+    parameters = dict(layer.named_parameters())
+    groups = [
+        {
+            "params": [parameters.pop("attn.query"), parameters.pop("attn.key")],
+            "weight_decay": decay,
+        },
+        {"params": list(parameters.values()), "weight_decay": 0.0},
+    ]
+    optimiser = torch.optim.AdamW(groups, rate, (0.9, 0.98), eps=1e-12, fused=True)
 
-    def loss() -> Tensor:
-        beliefs, pointers = data.sample(batch, generator, on_ends=1 / 3)
+    def loss(done: float) -> Tensor:
+        """Squared error, weighted more and more as an error in log-odds.
+
+        In probabilities alone, faults of the two slots can hide where the sigmoid is flat.
+        Where both pointers name one token, opposite faults even cancel to first order, so there
+        the slots are also asked to agree.
+        """
+        beliefs, pointers = data.sample(_BATCH, generator, on_ends=1 / 3)
         expected = data.reference(beliefs, pointers).float()
-        return torch.nn.functional.mse_loss(layer(beliefs, pointers), expected)
+        late = min(max(3 * done - 1, 0), 1)
+        evidence = layer.evidence(beliefs, pointers)
+        error: Tensor = (layer.pool(evidence) - expected) / (4 * expected * (1 - expected)) ** late
+        disagreement = evidence.sigmoid().diff()[..., 0] * (pointers.diff()[..., 0] == 0)
+        return error.square().mean() + late * disagreement.square().mean()
 
     fit("Training", optimiser, loss, steps, one_cycle(optimiser, steps))
 

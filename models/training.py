@@ -16,15 +16,15 @@ _REPORT_EVERY = 50
 def fit(
     title: str,
     optimiser: Optimizer,
-    loss: Callable[[], Tensor],
+    loss: Callable[[float], Tensor],
     steps: int,
     after_step: Callable[[], None],
 ) -> None:
-    """Take `steps` steps, each on a fresh `loss()`. `after_step` moves the schedule on."""
+    """Take `steps` steps, each on a fresh `loss(share done)`. `after_step` moves the schedule."""
     with stage(title) as advance, torch.enable_grad():
         for step in range(steps):
             optimiser.zero_grad()
-            value = loss()
+            value = loss(step / steps)
             value.backward()
             optimiser.step()
             after_step()

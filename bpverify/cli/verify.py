@@ -12,11 +12,19 @@ from bpverify.cli.common import JsonFlag, Seed, finish
 def verify(
     checkpoints: Annotated[list[Path], typer.Argument(help="safetensors or torch.save files.")],
     task: Annotated[str, typer.Option(help="What the model should compute.")] = "gather-update",
-    tolerance: Annotated[float, typer.Option(help="The largest error allowed.")] = 0.01,
+    tolerance: Annotated[
+        float | None, typer.Option(help="The largest error allowed. Default: 0.01.")
+    ] = None,
     time_limit: Annotated[float, typer.Option(help="Seconds before giving up.")] = 600,
     require_match: Annotated[
         bool, typer.Option("--require-match", help="Fail unless the weights are BP's too.")
     ] = False,
+    certificate: Annotated[
+        Path | None, typer.Option(help="Write a Lean proof of the bound to this file.")
+    ] = None,
+    check_certificate: Annotated[
+        Path | None, typer.Option(help="Have Lean check this certificate against the checkpoint.")
+    ] = None,
     key: Annotated[
         str | None, typer.Option(help="Which model, in a checkpoint that holds several.")
     ] = None,
@@ -29,6 +37,8 @@ def verify(
         tolerance=tolerance,
         time_limit=time_limit,
         require_match=require_match,
+        certificate=certificate,
+        check_certificate=check_certificate,
         key=key,
         seed=seed,
     )

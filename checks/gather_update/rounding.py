@@ -112,17 +112,17 @@ def bound_rounding(
     mixed += _extent(x @ through.flatten(0, 1).T, beliefs).view(2, 2).T
     carried = (read.abs() + through.abs().sum(0)) @ x_error + 3 * u * mixed.sum(-1)
 
-    # y is one sum over the token's own vector and the products of both heads.
-    terms = value.count_nonzero((0, 2)) + 1
+    # y adds three parts: the token's own vector, and a matrix product for each head.
     parts = [x, *(x @ value.mT)]
-    y_error = sum(
-        largest(x, matrix.T @ (read.abs() * (terms + 1) / 2).T)
-        + largest(part, (read.abs() * (terms - 1) / 2).T)
-        for matrix, part in zip((torch.eye(width).to(x), *value.abs()), parts, strict=True)
-    )
+    read_sizes = sum(largest(part, read.abs().T) for part in parts)
+    y_error = 2 * read_sizes
+    for matrix, part in zip(value, parts[1:], strict=True):
+        terms = matrix.count_nonzero(-1)
+        y_error += largest(x, matrix.abs().T @ (read.abs() * (terms + 1) / 2).T)
+        y_error += largest(part, (read.abs() * (terms - 1).clamp(min=0) / 2).T)
     read_error = _dot_error(
         read.count_nonzero(-1) + 1,
-        sum(largest(part, read.abs().T) for part in parts) + read_bias,
+        read_sizes + read_bias,
         sum(_extent(part @ read.T, beliefs) for part in parts) + read_bias,
     )
     return Rounding(
