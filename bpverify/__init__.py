@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from bpverify.models.construction import construct as construct
     from bpverify.models.gather_update import GatherUpdate as GatherUpdate
     from bpverify.models.recipes import train as train
+    from bpverify.models.tasks import Task as Task
     from bpverify.report.assertions import assert_certified as assert_certified
     from bpverify.report.assertions import assert_holds as assert_holds
 
@@ -37,6 +38,7 @@ _EXPORTS = {
     "verify_all": "checks.sweep",
     "InputError": "core.errors",
     "Result": "core.result",
+    "Task": "models.tasks",
     "Verdict": "core.result",
     "claims": "checks.claims",
     "proofs": "checks.proofs.audit",
