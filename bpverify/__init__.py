@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from bpverify.bridge.specification import load_specification as load_specification
     from bpverify.checks.claims import claims as claims
     from bpverify.checks.demo import demo as demo
+    from bpverify.checks.derive.derive import derive as derive
+    from bpverify.checks.derive.derive import derive_all as derive_all
     from bpverify.checks.proofs.audit import proofs as proofs
     from bpverify.checks.sweep import verify_all as verify_all
     from bpverify.checks.verification import Verification as Verification
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from bpverify.core.result import Result as Result
     from bpverify.core.result import Verdict as Verdict
     from bpverify.models.construction import construct as construct
+    from bpverify.models.expectation import expectation as expectation
     from bpverify.models.gather_update import GatherUpdate as GatherUpdate
     from bpverify.models.recipes import train as train
     from bpverify.models.tasks import Task as Task
@@ -32,6 +35,9 @@ _EXPORTS = {
     "assert_holds": "report.assertions",
     "construct": "models.construction",
     "demo": "checks.demo",
+    "derive": "checks.derive.derive",
+    "derive_all": "checks.derive.derive",
+    "expectation": "models.expectation",
     "load_specification": "bridge.specification",
     "train": "models.recipes",
     "verify": "checks.verify",

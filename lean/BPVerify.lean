@@ -1,4 +1,6 @@
 import BPVerify.Algebra.Cast
 import BPVerify.Certificate.Tactic
+import BPVerify.Derive.Calculus
+import BPVerify.Derive.Fraction
 import BPVerify.Export.Specification
 import BPVerify.Theorems.Reals

@@ -11,7 +11,25 @@ from torch import Tensor
 
 from bpverify.core.errors import InputError
 
+
+class LogAddExp(sympy.Function):  # type: ignore[misc]
+    """log(exp(x) + exp(y)), kept whole so that it is evaluated without overflow."""
+
+    def fdiff(self, argindex: int = 1) -> sympy.Expr:
+        own, other = self.args if argindex == 1 else self.args[::-1]
+        return sympy.exp(-LogAddExp(0, other - own))
+
+
+class Log1p(sympy.Function):  # type: ignore[misc]
+    """log(1 + x), kept whole so that it is accurate for small x."""
+
+    def fdiff(self, argindex: int = 1) -> sympy.Expr:
+        return 1 / (1 + self.args[0])
+
+
 _FUNCTIONS: dict[type, Callable[..., Any]] = {
+    LogAddExp: torch.logaddexp,
+    Log1p: torch.log1p,
     sympy.Add: lambda *terms: reduce(operator.add, terms),
     sympy.Mul: lambda *factors: reduce(operator.mul, factors),
     sympy.Pow: operator.pow,

@@ -1,11 +1,13 @@
 """The `bpverify` command. Its modules import their work inside each command, to start quickly."""
 
+import io
 import sys
 from contextlib import AbstractContextManager
 
 import typer
 
 from bpverify.cli.claims import claims
+from bpverify.cli.derive import derive
 from bpverify.cli.models import construct, train
 from bpverify.cli.proofs import proofs
 from bpverify.cli.verify import demo, verify
@@ -24,6 +26,7 @@ app.command()(construct)
 app.command()(train)
 app.command()(proofs)
 app.command()(claims)
+app.command(context_settings={"ignore_unknown_options": True})(derive)  # may start with a minus
 
 
 @app.callback()
@@ -42,6 +45,9 @@ def _progress_bar(title: str) -> AbstractContextManager[Advance]:
 
 def main() -> None:
     """Run the command line. Bad input ends in a message and exit status 2."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # reports hold σ and →
     try:
         with displaying(_progress_bar):
             app(prog_name="bpverify")

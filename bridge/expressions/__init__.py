@@ -1,0 +1,1 @@
+"""The one arithmetic language: its tree, parser, printers and translations."""

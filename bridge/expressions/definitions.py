@@ -1,0 +1,98 @@
+"""What each function means, and its derivative, in terms of arithmetic, `exp` and `log`."""
+
+import json
+from collections.abc import Callable
+from fractions import Fraction
+from functools import cache, reduce
+from pathlib import Path
+from typing import Any
+
+from bpverify.bridge.expressions.tree import ONE, ZERO, Node, call, number, rewrite
+from bpverify.core.limits import Limit
+
+LARGEST_POWER = Limit(1000, "factors")
+_EXTRACTED = {"update": "updateBelief", "sigmoid": "sigmoid", "logit": "logit", "odds": "odds"}
+
+
+@cache
+def _formulas() -> Any:
+    return json.loads((Path(__file__).parents[1] / "specification.json").read_bytes())["formulas"]
+
+
+def _apply(name: str, *args: Node) -> Node:
+    formula = _formulas()[name]
+    bound = dict(zip(formula["arguments"], args, strict=True))
+
+    def build(term: list[Any]) -> Node:
+        head, *operands = term
+        if head == "var":
+            return bound[operands[0]]
+        return number(Fraction(operands[0])) if head == "num" else call(head, *map(build, operands))
+
+    return build(formula["term"])
+
+
+def spell_out(node: Node) -> Node | None:
+    """Remove one piece of notation, or None if the top of `node` is a Lean term as it stands."""
+    if node.op == "num" and node.value.denominator > 1:
+        return number(node.value.numerator) / number(node.value.denominator)
+    if node.op == "update" and len(node.args) != 2:
+        return reduce(lambda pooled, belief: call("update", pooled, belief), node.args)
+    if node.op == "pow":
+        base, exponent = node.args
+        if (whole := exponent.integer) is None:
+            return call("exp", exponent * call("log", base))
+        LARGEST_POWER.check(abs(whole), "a power")
+        if exponent.op == "neg":
+            return ONE / base**-whole if whole < 0 else base**whole
+    return None
+
+
+def unfold(node: Node) -> Node | None:
+    """The definition of the top of `node`, as Lean has it, or None for a basic operation."""
+    if spelt := spell_out(node):
+        return spelt
+    if node.op in _EXTRACTED:
+        return _apply(_EXTRACTED[node.op], *node.args)
+    if node.op == "softmax":
+        weights = [_apply("scoreWeight", score) for score in node.args]
+        return weights[int(node.value)] / reduce(lambda rest, w: w + rest, weights[::-1], ZERO)
+    return None
+
+
+def chain_rule(node: Node, slope: Callable[[Node], Node]) -> Node:
+    """The derivative of a basic operation, as the lemmas of `HasDeriv` state it."""
+    f, g = node.args[0], node.args[-1]
+    match node.op:
+        case "add" | "sub" | "neg":
+            return node.with_args(map(slope, node.args))
+        case "mul":
+            return slope(f) * g + f * slope(g)
+        case "div":
+            return (slope(f) - node * slope(g)) / g
+        case "exp":
+            return node * slope(f)
+        case "log":
+            return ONE / f * slope(f)
+    return g * f ** (int(g.value) - 1) * slope(f) if g.value else ZERO
+
+
+def without_derivatives(root: Node) -> Node:
+    """Carry out every `diff`, with no simplification."""
+
+    def differentiate(node: Node) -> Node | None:
+        if node.op != "diff":
+            return None
+        body, by = node.args
+
+        @cache
+        def slope(part: Node) -> Node:
+            if by.name not in part.variables:
+                return ZERO
+            if part == by:
+                return ONE
+            return slope(meaning) if (meaning := unfold(part)) else chain_rule(part, slope)
+
+        return slope(body)
+
+    return rewrite(root, differentiate)

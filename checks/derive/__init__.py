@@ -1,0 +1,1 @@
+"""Derivations of identities between beliefs, checked by Lean."""

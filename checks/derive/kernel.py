@@ -1,0 +1,72 @@
+"""Has Lean check theorems. Nothing else can make a verdict proved."""
+
+import json
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from bpverify.bridge.library import Library, build
+from bpverify.core.progress import stage
+
+MODULES = ("BPVerify.Derive.Calculus", "BPVerify.Derive.Fraction")
+HEADER = (
+    "".join(f"import {module}\n" for module in MODULES)
+    + "\nopen BPVerify BPVerify.Derive\n"
+    + "set_option autoImplicit false\nset_option linter.all false\n"
+    + "set_option maxRecDepth 100000\nset_option maxHeartbeats 0\n"
+)
+SECONDS = 60.0
+"""How long Lean may take over one batch of theorems."""
+
+_STANDARD = {"propext", "Classical.choice", "Quot.sound"}
+_BATCH = 25
+
+
+def source(theorems: Sequence[str]) -> str:
+    """A Lean file of theorems."""
+    return "\n".join([HEADER, *(f"{theorem}\n" for theorem in theorems)])
+
+
+def check(theorems: dict[str, str]) -> dict[str, str | None]:
+    """For each named theorem, None if Lean accepts it on the standard axioms, or else why not."""
+    if not theorems:
+        return {}
+    library = build(*MODULES)
+    items = [*theorems.items()]
+    batches = [dict(items[start : start + _BATCH]) for start in range(0, len(items), _BATCH)]
+    outcomes: dict[str, str | None] = {}
+    workers = min(4, os.cpu_count() or 1)
+    with stage("Checking with Lean") as advance, ThreadPoolExecutor(workers) as pool:
+        for outcome in pool.map(lambda batch: _run(library, batch), batches):
+            outcomes |= outcome
+            advance(len(outcomes) / len(theorems), "")
+    return outcomes
+
+
+def _run(library: Library, batch: dict[str, str]) -> dict[str, str | None]:
+    text = source([f"{theorem}\n#print axioms {name}" for name, theorem in batch.items()])
+    try:
+        output = library.lean("--stdin", "--json", stdin=text, timeout=SECONDS).stdout
+    except subprocess.TimeoutExpired:
+        output = None
+    messages = [json.loads(line) for line in (output or "").splitlines() if line.startswith("{")]
+    outcomes: dict[str, str | None] = {}
+    errors: list[str] = []
+    for message in sorted(messages, key=lambda each: each["pos"]["line"]):
+        if message["severity"] == "error":
+            errors.append(" ".join(message["data"].split())[:300])
+        elif report := re.match(r"'(\w+)' depends on axioms: \[(.*)\]", message["data"], re.S):
+            extra = {axiom.strip() for axiom in report[2].split(",")} - _STANDARD
+            faults = [*errors, *(f"it rests on {axiom}" for axiom in sorted(extra))]
+            outcomes[report[1]] = f"Lean rejected the proof: {faults[0]}" if faults else None
+            errors = []
+    for name in batch.keys() - outcomes.keys():
+        if len(batch) > 1:
+            outcomes |= _run(library, {name: batch[name]})
+        elif output is None:
+            outcomes[name] = f"Lean did not finish in {SECONDS:.0f} s"
+        else:
+            outcomes[name] = f"Lean rejected the proof: {errors[0] if errors else 'it stopped'}"
+    return outcomes

@@ -1,0 +1,362 @@
+"""Brings expressions to quotients of polynomials in atoms, with a Lean proof of every step.
+
+An atom is the log-odds of a probability, a real variable, the logarithm of an irreducible
+polynomial, or an exponent that is no combination of earlier atoms. Nothing here is trusted: a
+mistake gives a proof that Lean rejects.
+"""
+
+from collections.abc import Callable, Iterable
+from fractions import Fraction
+from math import lcm, prod
+
+from flint import fmpq_mat, fmpz
+
+from bpverify.bridge.expressions.definitions import spell_out, unfold
+from bpverify.bridge.expressions.tree import (
+    ONE,
+    ZERO,
+    Node,
+    Relation,
+    call,
+    number,
+    product,
+    signed_sum,
+)
+from bpverify.checks.derive.polynomials import (
+    MOST_ATOMS,
+    UNITY,
+    Poly,
+    bounded,
+    generator,
+    monomial,
+    power,
+    terms,
+)
+from bpverify.checks.derive.problem import ConditionError, StuckError
+from bpverify.checks.derive.script import Fact, Value
+from bpverify.checks.derive.signs import Signs
+
+Combination = dict[Node, Fraction]
+"""Atoms with their coefficients."""
+
+
+class RescaleError(Exception):
+    """A finer root of an atom is needed than the one in use, so the work must start again."""
+
+
+class NormalForms:
+    """The values of expressions, over one growing list of atoms."""
+
+    def __init__(
+        self, real: frozenset[str], roots: dict[Node, int], hook: Callable[[Node], Value | None]
+    ) -> None:
+        """`hook` gives the values of variables and derivatives. `roots` outlives a restart."""
+        self.atoms: list[Node] = []
+        self.signs = Signs()
+        self.nulls: list[tuple[Poly, Fact]] = []
+        self._real, self._roots, self._hook = real, roots, hook
+        self._values: dict[Node, Value] = {}
+        self._basis: list[Node] = []
+        self._logarithms: dict[str, Node] = {}
+        self._conditions: dict[tuple[str, Node], Fact] = {}
+
+    def value(self, node: Node) -> Value:
+        """The normal form of `node`."""
+        if node not in self._values:
+            self._values[node] = self._hook(node) or self._compute(node)
+        return self._values[node]
+
+    def free_variable(self, node: Node, in_range: Fact) -> Value:
+        """Give a variable its atom."""
+        atom = node if node.name in self._real else call("logit", node)
+        index = self._add_atom(atom)
+        self._basis.append(atom)
+        self._values[atom] = self._atom_value(2 * index + 1)
+        odds = self._values[call("exp", atom)] = self._atom_value(2 * index)
+        if atom is node:
+            return self._values[atom]
+        return _reduced(odds.top, 1 + odds.top, Fact("(Frac.belief {} {})", in_range, odds.fact))
+
+    def forget(self, names: set[str]) -> None:
+        """Drop the values that depend on variables which are about to be replaced."""
+        self._values = {k: v for k, v in self._values.items() if not k.variables & names}
+        self._basis = [atom for atom in self._basis if not atom.variables & names]
+
+    def equal(self, left: Node, right: Node) -> Fact | None:
+        """A proof of `left = right`."""
+        p, q = self.value(left), self.value(right)
+        if (p.top, p.bottom) == (q.top, q.bottom):
+            return Fact("{}.unique {}", p.fact, q.fact)
+        if not self.nulls:
+            return None
+        gap = self.value(left - right)
+        leading = prod(null.leading_coefficient() for null, _ in self.nulls) * UNITY
+        scale = power(leading, int(gap.top.total_degree()))
+        rest, fact = scale * gap.top, Fact("(Null.zero atoms)")
+        for null, proof in sorted(self.nulls, key=lambda each: each[0].degrees(), reverse=True):
+            quotient, rest = divmod(rest, null)
+            fact = Fact("{}.add_mul {} {}", fact, proof, bounded(quotient))
+        if rest:
+            return None
+        nonzero = self.signs.nonzero(scale)
+        assert nonzero
+        return Fact("{}.eq_of_null ({}.cancel {} {} checked)", gap.fact, fact, nonzero, gap.top)
+
+    def nonzero(self, node: Node) -> Fact:
+        """A proof of `node ≠ 0`."""
+        if ("nonzero", node) not in self._conditions:
+            value = self.value(node)
+            if not (fact := self.signs.nonzero(value.top)):
+                raise ConditionError(Relation(node, "!=", ZERO))
+            self._conditions["nonzero", node] = Fact("{}.ne_zero {}", value.fact, fact)
+        return self._conditions["nonzero", node]
+
+    def positive(self, node: Node) -> Fact:
+        """A proof of `0 < node`."""
+        if ("positive", node) not in self._conditions:
+            value = self.value(node)
+            top, bottom = self.signs.sign(value.top), self.signs.sign(value.bottom)
+            if not top or not bottom or top[0] != bottom[0]:
+                raise ConditionError(Relation(ZERO, "<", node))
+            fact = Fact("{}.pos {} {}", _signed(value, top[0]), top[1], bottom[1])
+            self._conditions["positive", node] = fact
+        return self._conditions["positive", node]
+
+    def poolable(self, node: Node) -> Fact:
+        """A proof that the denominator of an `update` of two beliefs is not zero."""
+        if ("poolable", node) not in self._conditions:
+            p, q = map(self.value, node.args)
+            if not (fact := self.signs.nonzero(_agreement(p, q))):
+                quotient = unfold(node)
+                assert quotient
+                raise ConditionError(Relation(quotient.args[1], "!=", ZERO))
+            fact = Fact("{}.poolable {} {} checked", p.fact, q.fact, fact)
+            self._conditions["poolable", node] = fact
+        return self._conditions["poolable", node]
+
+    def learn_positive(self, node: Node, fact: Fact) -> None:
+        """Use the hypothesis `0 < node`."""
+        value = self.value(node)
+        self._conditions["positive", node] = fact
+        if value.top and (bottom := self.signs.sign(value.bottom)):
+            top = Fact("{}.numerator_pos {} {}", _signed(value, bottom[0]), fact, bottom[1])
+            self.signs.learn_positive(bottom[0] * value.top, top)
+
+    def _compute(self, node: Node) -> Value:
+        if spelt := spell_out(node):
+            return self.value(spelt)
+        match node.op:
+            case "num":
+                return Value(
+                    int(node.value) * UNITY, UNITY, Fact("Frac.nat atoms {}", str(node.value))
+                )
+            case "exp":
+                return self._exp(node.args[0])
+            case "log":
+                return self._log(node.args[0])
+            case "logit":
+                return self.value(call("log", call("odds", *node.args)))
+            case "sigmoid" | "softmax":
+                meaning = unfold(node)
+                assert meaning
+                return self.value(meaning)
+        return self._arithmetic(node)
+
+    def _arithmetic(self, node: Node) -> Value:
+        """Each case mirrors the rule of the same name in `Frac`."""
+        p, q = self.value(node.args[0]), self.value(node.args[-1])
+        n, d, m, e = p.top, p.bottom, q.top, q.bottom
+        match node.op:
+            case "add":
+                return _reduced(n * e + m * d, d * e, Fact("({}.add {})", p.fact, q.fact))
+            case "sub":
+                return _reduced(n * e - m * d, d * e, Fact("({}.sub {})", p.fact, q.fact))
+            case "mul":
+                return _reduced(n * m, d * e, Fact("({}.mul {})", p.fact, q.fact))
+            case "neg":
+                return _reduced(-n, d, Fact("{}.neg", p.fact))
+            case "div":
+                defined = self.nonzero(node.args[1])
+                return _reduced(n * e, d * m, Fact("({}.div {} {})", p.fact, q.fact, defined))
+            case "pow":
+                k = int(node.args[1].value)
+                return _reduced(power(n, k), power(d, k), Fact("({}.pow {})", p.fact, k))
+            case "odds":
+                defined = self.nonzero(ONE - node.args[0])
+                return _reduced(n, d - n, Fact("({}.odds {})", p.fact, defined))
+        rule = Fact("({}.updateBelief {} {})", p.fact, q.fact, self.poolable(node))
+        return _reduced(n * m, _agreement(p, q), rule)
+
+    def _exp(self, exponent: Node) -> Value:
+        """Write the exponent as Σ kᵢ · atomᵢ. Then its exponential is Π exp(atomᵢ)^kᵢ."""
+        value = self.value(exponent)
+        combination: Combination = {}
+        for powers, coefficient in terms(value.top):
+            for atom, share in self._in_basis(monomial(powers), value.bottom).items():
+                combination[atom] = combination.get(atom, Fraction(0)) + coefficient * share
+        total, factors, law = _exp_of_sum(self._whole(combination))
+        result = self.value(factors)
+        same = self._identical(exponent, total)
+        fact = Fact("Frac.of_eq ((congrArg exp {}).trans {}) {}", same, law, result.fact)
+        return Value(result.top, result.bottom, fact)
+
+    def _log(self, argument: Node) -> Value:
+        """Write the argument as Π exp(atomᵢ)^kᵢ. Then its logarithm is Σ kᵢ · atomᵢ."""
+        self.positive(argument)
+        value = self.value(argument)
+        parts = [*self._log_factors(value.top)]
+        parts += [(atom, -k) for atom, k in self._log_factors(value.bottom)]
+        total, factors, law = _exp_of_sum(parts)
+        result = self.value(total)
+        same = self._identical(argument, factors)
+        fact = Fact("Frac.of_eq (log_eq_of ({}.trans {}.symm)) {}", same, law, result.fact)
+        return Value(result.top, result.bottom, fact)
+
+    def _identical(self, left: Node, right: Node) -> Fact:
+        if not (fact := self.equal(left, right)):
+            raise StuckError("an exponent could not be split into atoms")
+        return fact
+
+    def _log_factors(self, poly: Poly) -> Iterable[tuple[Node, int]]:
+        content, factors = poly.factor()
+        for prime, k in fmpz(abs(content)).factor_smooth(32):
+            yield self._log_atom(prime * UNITY), int(k)
+        rest = UNITY
+        for factor, k in factors:
+            if signed := self.signs.sign(factor):
+                yield self._log_atom(signed[0] * factor), int(k)
+            else:
+                rest *= factor**k
+        if not rest.is_constant():
+            signed = self.signs.sign(rest)
+            yield self._log_atom(signed[0] * rest if signed else rest), 1
+
+    def _log_atom(self, poly: Poly) -> Node:
+        """The atom whose exponential is `poly`, which is positive."""
+        if (key := str(poly)) not in self._logarithms:
+            argument = self.spelled(poly)
+            if argument.op == "exp":
+                return argument.args[0]
+            atom, inside = call("log", argument), self.value(argument)
+            law = Fact("Frac.of_eq (exp_log {}) {}", self.positive(argument), inside.fact)
+            index = self._add_atom(atom)
+            self._basis.append(atom)
+            self._logarithms[key] = atom
+            self._values[atom] = self._atom_value(2 * index + 1)
+            self._values[call("exp", atom)] = Value(poly, UNITY, law)
+            if (above := self.signs.sign(poly - 1)) and above[0] > 0:
+                self.learn_positive(atom, Fact("log_pos_of {}", self.positive(argument - ONE)))
+        return self._logarithms[key]
+
+    def _in_basis(self, top: Poly, bottom: Poly) -> Combination:
+        """`top / bottom` as a combination of atoms, with a new atom if there is none."""
+        values = [self.value(atom) for atom in self._basis]
+        common = bottom
+        for value in values:
+            common = bounded(common * (value.bottom / common.gcd(value.bottom)))
+        scaled = [value.top * (common / value.bottom) for value in values]
+        columns = [poly.to_dict() for poly in (*scaled, top * (common / bottom))]
+        rows = [[column.get(key, 0) for column in columns] for key in set().union(*columns)]
+        solved, rank = fmpq_mat(rows).rref()
+        pivots = [next(j for j in range(len(columns)) if solved[i, j]) for i in range(rank)]
+        if len(values) not in pivots:
+            shares = (Fraction(str(solved[i, len(values)])) for i in range(rank))
+            return {self._basis[j]: share for j, share in zip(pivots, shares, strict=True) if share}
+        content, primitive = bottom.primitive()
+        shared = top.gcd(primitive)
+        atom = self.spelled(top / shared)
+        if primitive != shared:
+            atom /= self.spelled(primitive / shared)
+        self._basis.append(self._exp_atom(atom))
+        return {atom: Fraction(1, int(content))}
+
+    def _exp_atom(self, atom: Node) -> Node:
+        self._values[call("exp", atom)] = self._atom_value(2 * self._add_atom(atom))
+        return atom
+
+    def _whole(self, combination: Combination) -> list[tuple[Node, int]]:
+        """Make the coefficients whole, by taking for a fraction a root of the atom."""
+        parts = []
+        for atom, share in combination.items():
+            whole, rest = divmod(share, 1)
+            parts.append((atom, int(whole)))
+            if rest:
+                order = self._roots.setdefault(atom, rest.denominator)
+                if order % rest.denominator:
+                    self._roots[atom] = lcm(order, rest.denominator)
+                    raise RescaleError
+                parts.append((self._root(atom, order), int(rest * order)))
+        return [(atom, k) for atom, k in parts if k]
+
+    def _root(self, atom: Node, order: int) -> Node:
+        root = atom / number(order)
+        if root not in self.atoms:
+            self._exp_atom(root)
+            if order <= 1000:
+                gap = self.value(call("exp", root) ** order - call("exp", atom))
+                same = self._identical(number(order) * root, atom)
+                law = Fact("(exp_nat_mul {} _).symm.trans (congrArg exp {})", order, same)
+                self.nulls.append((gap.top, Fact("{}.null {}", gap.fact, law)))
+        return root
+
+    def spelled(self, poly: Poly) -> Node:
+        """A polynomial as an expression in the atoms."""
+
+        def factor(index: int, k: int) -> Node:
+            atom = self.atoms[index // 2]
+            base = atom if index % 2 else call("exp", atom)
+            return base**k if k > 1 else base
+
+        return signed_sum(
+            (c > 0, product([number(abs(c))] * (abs(c) > 1) + [factor(*each) for each in powers]))
+            for powers, c in terms(poly)
+        )
+
+    def _add_atom(self, atom: Node) -> int:
+        if len(self.atoms) == MOST_ATOMS:
+            raise StuckError(f"it needs over {MOST_ATOMS} variables, logarithms and exponentials")
+        self.atoms.append(atom)
+        return len(self.atoms) - 1
+
+    def _atom_value(self, index: int) -> Value:
+        rule = "atom" if index % 2 else "exp_atom"
+        return _reduced(generator(index), UNITY, Fact("(Frac.{} atoms {} _ rfl)", rule, index // 2))
+
+
+def _agreement(p: Value, q: Value) -> Poly:
+    return bounded(p.top * q.top + (p.bottom - p.top) * (q.bottom - q.top))
+
+
+def _reduced(top: Poly, bottom: Poly, rule: Fact) -> Value:
+    common = bounded(top).gcd(bounded(bottom))
+    if bottom.leading_coefficient() < 0:
+        common = -common
+    top, bottom = top / common, bottom / common
+    fact = Fact(rule.template + ".reduce {} {} {} checked", *rule.parts, top, bottom, common)
+    return Value(top, bottom, fact)
+
+
+def _signed(value: Value, sign: int) -> Fact:
+    """The value's proof, with numerator and denominator both multiplied by `sign`."""
+    if sign > 0:
+        return value.fact
+    return Fact("{}.reduce {} {} {} checked", value.fact, -value.top, -value.bottom, -UNITY)
+
+
+def _exp_of_sum(parts: list[tuple[Node, int]]) -> tuple[Node, Node, Fact]:
+    """Σ k · atom, Π exp(atom)^k, and a proof that `exp` of the first is the second."""
+    total, factors, law = ZERO, ONE, Fact("(exp_zero (K := K))")
+    for place, (atom, k) in enumerate(sorted(parts, key=lambda part: part[1] < 0)):
+        if abs(k) > 1000:
+            raise StuckError("the polynomials grow too large")
+        term, factor, own = atom, call("exp", atom), Fact("Eq.refl (exp {})", atom)
+        if abs(k) > 1:
+            term, factor = number(abs(k)) * atom, factor ** abs(k)
+            own = Fact("exp_nat_mul {} {}", abs(k), atom)
+        if k < 0:
+            total, factors, law = total - term, factors / factor, Fact("exp_sub_of {} {}", law, own)
+        elif place:
+            total, factors, law = total + term, factors * factor, Fact("exp_add_of {} {}", law, own)
+        else:
+            total, factors, law = term, factor, own
+    return total, factors, law

@@ -1,0 +1,277 @@
+"""Writes a Lean theorem, with its side conditions, and its proof."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import TypeVar
+
+from bpverify.bridge.expressions.definitions import chain_rule, spell_out, unfold
+from bpverify.bridge.expressions.printing import lean_names, to_lean, to_text
+from bpverify.bridge.expressions.tree import ONE, ZERO, Node, Relation, call, variable, walk
+from bpverify.checks.derive.normal_form import NormalForms, RescaleError
+from bpverify.checks.derive.polynomials import Poly, coefficients, degrees
+from bpverify.checks.derive.problem import (
+    ConditionError,
+    ContradictionError,
+    Domain,
+    StuckError,
+    sides,
+)
+from bpverify.checks.derive.readback import read_back
+from bpverify.checks.derive.script import Fact, Value, tactics
+
+T = TypeVar("T")
+
+
+def attempt(domain: Domain, work: Callable[["Prover"], T], unknowns: tuple[str, ...] = ()) -> T:
+    """Do some work under the domain's assumptions, solved for the `unknowns` if any are named."""
+    roots: dict[Node, int] = {}
+    while True:
+        try:
+            prover = Prover(domain, roots, unknowns)
+            for place, relation in enumerate(domain.assumptions, 1):
+                prover.assume(relation, Fact(f"assumption{place}"))
+            return work(prover)
+        except RescaleError:
+            continue
+        except RecursionError:
+            raise StuckError("the expressions nest too deeply") from None
+
+
+class Prover:
+    """Normal forms under assumptions. An equation is used to replace one of its variables."""
+
+    def __init__(self, domain: Domain, roots: dict[Node, int], unknowns: tuple[str, ...]) -> None:
+        self.domain = domain
+        self.forms = NormalForms(domain.real, roots, self._special)
+        self.solved: dict[str, tuple[Node, Fact]] = {}
+        self.used: list[Relation] = []
+        self._roots, self._unknowns = roots, unknowns
+        self._names = lean_names(domain.variables)
+        self._kept: list[tuple[Relation, Fact]] = []
+        self._derivatives: dict[Node, tuple[Node, Fact]] = {}
+        for name in sorted(domain.variables):
+            self.forms.value(variable(name))
+
+    def simplest(self, node: Node) -> Node:
+        """A short expression with the same normal form."""
+        value = self.forms.value(node)
+        return read_back(self.forms, value.top, value.bottom)
+
+    def unconstrained(self, name: str) -> "Prover":
+        """A prover in which a variable runs over its whole range, and no variable is replaced."""
+        local = Prover(self.domain, self._roots, ())
+        for relation, fact in self._kept:
+            if name not in relation.variables and relation.op != "=" and not fact.parts:
+                local.assume(relation, fact)
+        return local
+
+    def theorem(self, name: str, goals: tuple[Relation, ...]) -> str:
+        """The Lean source that states and proves the goals, and that they are defined."""
+        claims = dict(self._side_conditions(*sides(goals)))
+        for goal in goals:
+            if not (fact := self.forms.equal(goal.left, goal.right)):
+                raise StuckError("the two sides have different normal forms")
+            claims[to_lean(goal, self._names)] = fact
+        proof = Fact("⟨" * (len(claims) > 1) + ", ".join(["{}"] * len(claims)), *claims.values())
+        proof.template += "⟩" * (len(claims) > 1)
+        ordered = sorted(self.domain.variables)
+        binders = [f"({self._names[each]} : K)" for each in ordered]
+        binders += [
+            f"({self._range(each).template} : Uncertain {self._names[each]})"
+            for each in ordered
+            if each not in self.domain.real
+        ]
+        binders += [
+            f"(assumption{place} : {to_lean(each, self._names)})"
+            for place, each in enumerate(self.domain.assumptions, 1)
+        ]
+        return "\n".join(
+            [
+                *(f"-- {to_text(goal)}" for goal in goals),
+                *(f"-- {new} is {old}" for old, new in self._names.items() if new != old),
+                f"theorem {name} {{K : Type}} [ExpField K] {' '.join(binders)} :",
+                "    " + " ∧\n    ".join(claims) + " := by",
+                *(f"  {line}" for line in tactics(self.forms.atoms, proof, self._names)),
+            ]
+        )
+
+    def _side_conditions(self, *roots: Node) -> Iterator[tuple[str, Fact]]:
+        """What makes each operation defined. `sigmoid` and `softmax` always are."""
+        for node in walk(*roots):
+            if node.op == "num":
+                continue
+            if spelt := spell_out(node):
+                yield from self._side_conditions(spelt)
+            elif node.op == "div" and not node.args[1].value * (node.args[1].op == "num"):
+                yield self._claim("{1} ≠ 0", node), self.forms.nonzero(node.args[1])
+            elif node.op == "log":
+                yield self._claim("0 < {}", node), self.forms.positive(node.args[0])
+            elif node.op == "odds":
+                yield self._claim("1 - {} ≠ 0", node), self.forms.nonzero(ONE - node.args[0])
+            elif node.op == "logit":
+                odds = self.forms.positive(call("odds", *node.args))
+                yield self._claim("Uncertain {}", node), Fact("uncertain_of {}", odds)
+            elif node.op == "update":
+                yield self._claim("Poolable {} {}", node), self.forms.poolable(node)
+            elif node.op == "diff":
+                exists = Fact("{}.differentiable", self._derivative(node)[1])
+                yield self._claim("Differentiable (fun {1} : K => {0}) {1}", node), exists
+
+    def _claim(self, template: str, node: Node) -> str:
+        return template.format(*(to_lean(arg, self._names) for arg in node.args))
+
+    def _range(self, name: str) -> Fact:
+        return Fact(f"range_{self._names[name]}")
+
+    def _special(self, node: Node) -> Value | None:
+        if node.op == "diff":
+            meaning, rule = self._derivative(node)
+            law = Fact("{}.deriv_eq", rule)
+        elif node.name in self.solved:
+            meaning, law = self.solved[node.name]
+        else:
+            return self.forms.free_variable(node, self._range(node.name)) if node.name else None
+        value = self.forms.value(meaning)
+        return Value(value.top, value.bottom, Fact("Frac.of_eq {} {}", law, value.fact))
+
+    def _derivative(self, node: Node) -> tuple[Node, Fact]:
+        """The slope of a `diff`, with a proof of `HasDeriv`."""
+        body, by = node.args
+
+        @cache
+        def rule(part: Node) -> tuple[Node, Fact]:
+            if by.name not in part.variables:
+                return ZERO, Fact("HasDeriv.const {} {}", part, by)
+            if part == by:
+                return ONE, Fact("HasDeriv.id {}", by)
+            if part.op == "diff":
+                return self._through_inner(part, by, rule)
+            if meaning := unfold(part):
+                return rule(meaning)
+            facts: list[Fact | int] = [rule(arg)[1] for arg in part.args]
+            if part.op == "div":
+                facts.append(self.forms.nonzero(part.args[1]))
+            elif part.op == "log":
+                facts.append(self.forms.positive(part.args[0]))
+            elif part.op == "pow":
+                if not part.args[1].value:
+                    raise StuckError("it differentiates a power with exponent 0")
+                facts[1] = int(part.args[1].value) - 1
+            slope = chain_rule(part, lambda arg: rule(arg)[0])
+            return slope, Fact(f"HasDeriv.{part.op}" + " {}" * len(facts), *facts)
+
+        if node not in self._derivatives:
+            self._derivatives[node] = rule(body)
+        return self._derivatives[node]
+
+    def _through_inner(
+        self, inner: Node, by: Node, rule: Callable[[Node], tuple[Node, Fact]]
+    ) -> tuple[Node, Fact]:
+        """Differentiate a derivative, by first finding it for every value of `by`."""
+        local = self.unconstrained(by.name)
+        closed = local.simplest(inner)
+        if not (same := local.forms.equal(inner, closed)):
+            raise StuckError("an inner derivative has no closed form")
+        lines = "".join(f"\n    {line}" for line in tactics(local.forms.atoms, same, self._names))
+        slope, fact = rule(closed)
+        name, inside = self._names[by.name], self._range(by.name).template
+        head = "of_real" if by.name in self.domain.real else f"of_uncertain {inside}"
+        binders = name if by.name in self.domain.real else f"{name} {inside}"
+        template = "HasDeriv.{} (g := fun {} : K => {}) (p := {}) fun {} => by{}"
+        return slope, Fact(template, head, name, inner, fact, binders, lines)
+
+    def assume(self, relation: Relation, fact: Fact) -> None:
+        """Take a hypothesis into account."""
+        if relation.op == "=" and self._eliminate(relation, fact):
+            self.used.append(relation)
+        else:
+            self._kept.append((relation, fact))
+            self._learn(relation, fact)
+
+    def _learn(self, relation: Relation, fact: Fact) -> None:
+        left, right, forms = relation.left, relation.right, self.forms
+        gap = forms.value(right - left if relation.op == "<" else left - right)
+        if relation.op == "=":
+            if forms.signs.nonzero(gap.top):
+                raise ContradictionError(relation)
+            if gap.top:
+                forms.nulls.append((gap.top, Fact("{}.null {}", gap.fact, fact)))
+            return
+        sign = forms.signs.sign(gap.top * gap.bottom)
+        if not gap.top or (relation.op == "<" and sign and sign[0] < 0):
+            raise ContradictionError(relation)
+        if relation.op == "<":
+            forms.learn_positive(right - left, Fact("sub_pos_of {}", fact))
+        else:
+            nonzero = Fact("{}.nonzero (sub_ne_zero_of {})", gap.fact, fact)
+            forms.signs.learn_nonzero(gap.top, nonzero)
+
+    def _eliminate(self, relation: Relation, fact: Fact) -> bool:
+        """Solve an equation for a variable, as it stands or after a function of both sides."""
+        top = self.forms.value(relation.left - relation.right).top
+        if not top or self.forms.signs.nonzero(top):
+            return not top
+        wanted = [name for name in self._unknowns if name not in self.solved]
+        names = wanted or sorted(self.domain.variables - self.solved.keys(), reverse=True)
+        needed: list[ConditionError] = []
+        for function in (None, "logit", "log", "exp"):
+            left, right, law = relation.left, relation.right, fact
+            if function:
+                left, right = call(function, left), call(function, right)
+                law = Fact("congrArg {} {}", function, fact)
+            for name in names:
+                try:
+                    gap = self.forms.value(left - right)
+                    if found := self._isolate(name, gap.top, Fact("{}.null {}", gap.fact, law)):
+                        self._replace(name, *found)
+                        return True
+                except ConditionError as error:
+                    needed += [error] * (not error.condition.variables & {*self._unknowns})
+        if wanted and needed:
+            raise needed[0]
+        return False
+
+    def _isolate(self, name: str, top: Poly, null: Fact) -> tuple[Node, Fact] | None:
+        """From `Null top`, a proof of `name = solution`, if a factor is linear in its atom."""
+        forms, unknown, real = self.forms, variable(name), name in self.domain.real
+        atom = unknown if real else call("logit", unknown)
+        index = 2 * forms.atoms.index(atom)
+        for factor, _ in top.factor()[1]:
+            degree = degrees(factor)
+            own = [i for i in degree if name in forms.atoms[i // 2].variables]
+            if own not in ([index], [index + 1]) or degree[own[0]] > 1 or forms.signs.sign(factor):
+                continue
+            constant, slope = coefficients(factor, own[0])
+            if own[0] % 2:
+                target, side = atom, read_back(forms, -constant, slope)
+            elif real:
+                target, side = call("exp", atom), read_back(forms, -constant, slope)
+            else:
+                target, side = unknown, read_back(forms, -constant, slope - constant)
+            gap = forms.value(target - side)
+            cofactor, remainder = divmod(top, gap.top)
+            if remainder:
+                continue
+            if not (nonzero := forms.signs.nonzero(cofactor)):
+                raise ConditionError(Relation(read_back(forms, cofactor), "!=", ZERO))
+            law = Fact("{}.eq_of_null ({}.cancel {} {} checked)", gap.fact, null, nonzero, gap.top)
+            if target.op == "logit":
+                side, law = (
+                    call("sigmoid", side),
+                    Fact("eq_sigmoid_of {} {}", self._range(name), law),
+                )
+            elif target.op == "exp":
+                side, law = call("log", side), Fact("eq_log_of {}", law)
+            forms.value(side)
+            return side, law
+        return None
+
+    def _replace(self, name: str, solution: Node, law: Fact) -> None:
+        self.solved[name] = solution, law
+        if name not in self.domain.real:
+            inside = self._range(name)
+            self._kept.append((Relation(ZERO, "<", variable(name)), Fact("{}.1", inside)))
+            self._kept.append((Relation(variable(name), "<", ONE), Fact("{}.2", inside)))
+        self.forms.forget({*self.solved})
+        for kept in self._kept:
+            self._learn(*kept)
