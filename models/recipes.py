@@ -49,7 +49,7 @@ def train(
     """
     if task != TASK:
         raise InputError(f"unknown task {task!r}; the tasks are: {TASK}")
-    width = max(32, 2 * tokens) if width is None else width
+    width = max(32, 3 * tokens // 2) if width is None else width
     rank = max(8, min(tokens, 64)) if rank is None else rank
     check_sizes(tokens, width, rank, "the layer")
     if steps < 10:

@@ -120,11 +120,11 @@ def bound_rounding(
         terms = matrix.count_nonzero(-1)
         y_error += largest(x, matrix.abs().T @ (read.abs() * (terms + 1) / 2).T)
         y_error += largest(part, (read.abs() * (terms - 1).clamp(min=0) / 2).T)
-    read_error = _dot_error(
-        read.count_nonzero(-1) + 1,
-        read_sizes + read_bias,
-        sum(_extent(part @ read.T, beliefs) for part in parts) + read_bias,
-    )
+    # A partial sum errs by at most u times the power of two below it.
+    read_sizes += read_bias
+    total = sum(_extent(part @ read.T, beliefs) for part in parts) + read_bias
+    partial = (read_sizes + total) / 2 + 2 * compounded(path, dtype) * sizes["slot"]
+    read_error = read_sizes + read.count_nonzero(-1) * partial / partial.frexp().mantissa / 2
     return Rounding(
         dtype=dtype,
         score=score,

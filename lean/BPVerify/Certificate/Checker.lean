@@ -17,10 +17,20 @@ namespace BPVerify.Certificate
 
 variable {n d r : Nat}
 
+/-- The dot product of two lists. The kernel is quicker on bare operations than on notation. -/
+def dotLists : List Int → List Int → Int
+  | a :: as, b :: bs => Int.add (Int.mul a b) (dotLists as bs)
+  | _, _ => 0
+
 /-- The dot product of the first `d` entries. -/
-def dotList : Nat → List Int → List Int → Int
-  | d + 1, a :: as, b :: bs => a * b + dotList d as bs
-  | _, _, _ => 0
+def dotList (d : Nat) (a b : List Int) : Int := dotLists (a.take d) b
+
+/-- `a ≤ b`, with no subtraction. -/
+def atMost : Int → Int → Bool
+  | .ofNat a, .ofNat b => Nat.ble a b
+  | .ofNat _, .negSucc _ => false
+  | .negSucc _, .ofNat _ => true
+  | .negSucc a, .negSucc b => Nat.ble b a
 
 /-- The list of `f 0, …, f (n - 1)`. -/
 def table {α : Type} (n : Nat) (f : Nat → α) : List α := (List.range n).map f
@@ -28,19 +38,18 @@ def table {α : Type} (n : Nat) (f : Nat → α) : List α := (List.range n).map
 /-- The greatest of `f 0, …, f (n - 1)`. -/
 def greatest (f : Nat → Int) : Nat → Int
   | 0 => f 0
-  | n + 1 => max (f n) (greatest f n)
+  | n + 1 => bif atMost (f n) (greatest f n) then greatest f n else f n
 
 /-- The least of `f 0, …, f (n - 1)`. -/
 def least (f : Nat → Int) : Nat → Int
   | 0 => f 0
-  | n + 1 => min (f n) (least f n)
+  | n + 1 => bif atMost (f n) (least f n) then f n else least f n
 
 /-- Each feature's query and key `[head][feature]`, and `read · value` as `[slot][head]`. -/
 structure Projections where
   query : List (List (List Int))
   key : List (List (List Int))
   through : List (List (List Int))
-deriving DecidableEq
 
 /-- Scores `[head][query feature][key feature]`, times `scale⁴`. What a slot reads through a head
 `[slot][head][feature]` and from its own token `[slot][feature]`, times `scale³`. -/
@@ -73,7 +82,7 @@ def Weights.tabulate (W : Weights n d r) (P : Projections) : Tables where
 
 /-- A function of features, summed over a token's position and pointers. -/
 def stateSum (n : Nat) (row : Nat → Int) (i first second : Nat) : Int :=
-  row (1 + i) + row (1 + n + first) + row (1 + 2 * n + second)
+  Int.add (Int.add (row (1 + i)) (row (1 + n + first))) (row (1 + 2 * n + second))
 
 /-- The most that a token's pointers add to a function of features. -/
 def pointersMost (n : Nat) (row : Nat → Int) : Int :=

@@ -10,11 +10,14 @@ open Lean.Grind
 
 variable {K : Type} [ExpField K] {n d r : Nat} {x : Input K n}
 
+theorem atMost_iff (a b : Int) : atMost a b = true ↔ a ≤ b := by
+  cases a <;> cases b <;> simp [atMost] <;> omega
+
 theorem le_greatest (f : Nat → Int) {k : Nat} (h : k < n) : f k ≤ greatest f n := by
-  induction n <;> grind [greatest]
+  induction n <;> grind [greatest, atMost_iff]
 
 theorem least_le (f : Nat → Int) {k : Nat} (h : k < n) : least f n ≤ f k := by
-  induction n <;> grind [least]
+  induction n <;> grind [least, atMost_iff]
 
 theorem cast_le {a b : Int} (h : a ≤ b) : (a : K) ≤ b := by
   rwa [← ofRat_intCast (K := K) a, ← ofRat_intCast (K := K) b, ofRat_le_ofRat,
@@ -84,7 +87,7 @@ theorem peaks_of_le_lead (pos : 0 < W.scale) (valid : x.Valid) (h : Fin 2) (t : 
       W.unit K ^ 4 * (x.belief i * total x k own + total x k row) := by
     rw [score_eq]
     congr 1
-    simp only [total, atToken, row, own, Tables.row, stateSum, Ring.intCast_add]
+    simp only [total, atToken, row, own, Tables.row, stateSum, Int.add_def, Ring.intCast_add]
     grind
   have lead : gap ≤ row (1 + t) - (spread n row + span n own) - row (1 + j) := by
     have := Int.le_trans le (least_le _ j.isLt)
@@ -168,7 +171,8 @@ theorem scaledSlot_near (valid : x.Valid) (s : Fin 2) (t0 t1 : Fin n) :
   clear same
   rcases head with head | head <;>
   · simp only [head, Nat.reduceEqDiff, ↓reduceIte, Int.sub_zero, Nat.sub_self,
-      Nat.sub_zero, Tables.centre, stateSum, abs_le, Ring.intCast_add, Ring.intCast_sub,
+      Nat.sub_zero, Tables.centre, stateSum, Int.add_def, abs_le,
+      Ring.intCast_add, Ring.intCast_sub,
       Ring.intCast_mul, Ring.intCast_pow, Ring.intCast_natCast]
       at own offset first second orient ⊢
     clear head

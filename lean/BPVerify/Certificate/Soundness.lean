@@ -65,11 +65,16 @@ theorem output_near {x : Input K n} (valid : x.Valid) {i t0 t1 : Fin n} {bound :
 /-- If the checker's stages pass, then for all beliefs in range and every wiring, each output of
 the layer is within the tolerance of `updateBelief` of the two pointed-to beliefs. -/
 theorem within_of_checks (P : Projections) (T : Tables) (gap offset : Int) (top bottom : Nat)
-    (projected : W.project = P) (tabulated : W.tabulate P = T)
+    (queries : W.project.query = P.query) (keys : W.project.key = P.key)
+    (throughs : W.project.through = P.through) (tabulated : W.tabulate P = T)
     (bounded : (errorBound W T gap offset).any (· ≤ (top : Rat) / bottom) = true)
     (tokens : ∀ i < n, gap ≤ T.gap W i ∧ T.offset W i ≤ offset)
     (x : Input K n) (valid : x.Valid) (i : Fin n) :
     |(W.layer K).output softmax x i - x.reference i| ≤ OfNat.ofNat top / OfNat.ofNat bottom := by
+  have projected : W.project = P := by
+    obtain ⟨_, _, _⟩ := P
+    subst queries keys throughs
+    rfl
   obtain rfl : W.tables = T := by rw [← tabulated, ← projected, Weights.tables]
   obtain ⟨bound, found, le⟩ := (Option.any_eq_true _ _).mp bounded
   rw [decide_eq_true_eq, ← ofRat_le_ofRat (K := K), ofRat_div, ofRat_natCast, ofRat_natCast,

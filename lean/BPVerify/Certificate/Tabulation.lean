@@ -15,15 +15,17 @@ theorem item_table {α : Type} [Inhabited α] {f : Nat → α} {k : Nat} (h : k 
 /-- A list of integers as a vector. -/
 def vector (l : List Int) : Vec K d := fun k => ((item l k : Int) : K)
 
-theorem cast_dotList (a b : List Int) : ((dotList d a b : Int) : K) = dot (vector a) (vector (d := d) b) := by
+theorem cast_dotList (a b : List Int) :
+    ((dotList d a b : Int) : K) = dot (vector a) (vector (d := d) b) := by
   have empty (k : Nat) : (((item ([] : List Int) k : Int)) : K) = 0 := Ring.intCast_zero
   induction d generalizing a b with
-  | zero => simp [dotList, dot, Ring.intCast_zero]
+  | zero => simp [dotList, dotLists, dot, Ring.intCast_zero]
   | succ d ih =>
     match a, b with
-    | [], _ | _ :: _, [] => simp [dotList, dot, vector, empty, Ring.intCast_zero]
+    | [], _ | _ :: _, [] => simp [dotList, dotLists, dot, vector, empty, Ring.intCast_zero]
     | x :: a, y :: b =>
-      rw [dotList, Ring.intCast_add, Ring.intCast_mul, ih, dot, dot, sum_fin_succ]
+      rw [show dotList (d + 1) (x :: a) (y :: b) = x * y + dotList d a b from rfl,
+        Ring.intCast_add, Ring.intCast_mul, ih, dot, dot, sum_fin_succ]
       rfl
 
 /-- A function of features, summed over those of token `j`. -/

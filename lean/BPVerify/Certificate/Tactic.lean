@@ -33,12 +33,13 @@ def Weights.offset {n d r : Nat} (W : Weights n d r) : Int := greatest (W.tables
 /-- `certify W` proves that `W.layer` is within a fraction of `updateBelief` on the whole task. -/
 scoped macro "certify " W:term : tactic => `(tactic| (
   refine within_of_checks $W (literal% (Weights.project $W)) (literal% (Weights.tables $W))
-    (literal% (Weights.gap $W)) (literal% (Weights.offset $W)) _ _ ?projected ?tabulated
-    ?bounded ?tokens
+    (literal% (Weights.gap $W)) (literal% (Weights.offset $W)) _ _ ?queries ?keys ?throughs
+    ?tabulated ?bounded ?tokens
   case bounded =>
-    first | decide +kernel | run_tac throwError "the checker's bound is above the tolerance"
-  case projected => decide +kernel
-  case tabulated => decide +kernel
+    first
+    | decide +kernel
+    | run_tac (throwError "the checker's bound is above the tolerance" : Tactic.TacticM Unit)
+  case queries | keys | throughs | tabulated => decide +kernel
   repeat refine forall_lt_succ (by decide +kernel) ?_
   exact fun _ none => absurd none (Nat.not_lt_zero _)))
 

@@ -81,6 +81,7 @@ def test_rounding_is_covered_where_large_terms_cancel(part):
     if part == "scores":
         for name in ("attn.query", "attn.key"):
             weights[name] = torch.nn.functional.pad(weights[name], (0, 0, 0, 2))
+        weights["attn.query"] *= 1.01
         weights["attn.query"][0, n:, 3 * n] = torch.tensor([big, -big])
         weights["attn.key"][0, n:, position] = torch.arange(n) * 13.3
     elif part == "values":
