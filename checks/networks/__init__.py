@@ -1,0 +1,1 @@
+"""Posteriors of networks, claims about them, and the graph that a layer implies."""

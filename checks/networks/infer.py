@@ -1,0 +1,233 @@
+"""`infer`: the posteriors of a network, through its transformer."""
+
+import csv
+import io
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from bpverify.bridge.specification import shipped_specification
+from bpverify.core.errors import InputError
+from bpverify.core.files import StrPath, atomic_output
+from bpverify.core.progress import stage
+from bpverify.core.result import UNSERIALISED, Finding, Result, Verdict
+from bpverify.models.networks.engine import Beliefs, Engine
+from bpverify.models.networks.evidence import (
+    Batch,
+    Evidence,
+    case_batches,
+    describe,
+    encode_cases,
+    file_batches,
+)
+from bpverify.models.networks.graph import Schedule
+from bpverify.models.networks.kernels import Flags
+from bpverify.models.networks.network import Floats, Integers, Network
+from bpverify.models.networks.reading import read_network
+from bpverify.models.networks.steps import CONSTRUCTION
+
+_BATCH_NUMBERS, _BATCH_CELLS, _BATCH_CASES = 2**21, 2**30, 2**14
+_NAMED_OBSERVATIONS = 40
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inference(Result):
+    """`marginals[variable]` is an array [case, state], in the order of `states[variable]`.
+
+    It is empty if the posteriors went to `output`. In a loopy run, `log_evidence` is Bethe's
+    estimate, and NaN for a case that has not converged.
+    """
+
+    exact: bool
+    converged: bool
+    iterations: int | None
+    log_partition: float
+    output: Path | None
+    notes: tuple[str, ...]
+    states: Mapping[str, tuple[str, ...]] = field(metadata=UNSERIALISED, repr=False)
+    marginals: Mapping[str, Floats] = field(metadata=UNSERIALISED, repr=False)
+    log_evidence: Floats = field(metadata=UNSERIALISED, repr=False)
+    case_converged: Flags = field(metadata=UNSERIALISED, repr=False)
+
+    @property
+    def heading(self) -> str:
+        """Whether the posteriors can be relied on."""
+        return "EXACT" if self.exact else "APPROXIMATE" if self.converged else "NOT CONVERGED"
+
+    def posteriors(self, case: int = 0) -> dict[str, dict[str, float]]:
+        """One case's marginals, by name."""
+        return {
+            name: dict(zip(self.states[name], values[case].tolist(), strict=True))
+            for name, values in self.marginals.items()
+        }
+
+
+def infer(
+    source: object,
+    cases: Iterable[Evidence] | Evidence | None = None,
+    *,
+    evidence_file: StrPath | None = None,
+    loopy: bool = False,
+    damping: float = 0.5,
+    iterations: int = 1000,
+    tolerance: float = 1e-8,
+    output: StrPath | None = None,
+    device: str = "cpu",
+    memory: int | None = None,
+) -> Inference:
+    """The posterior of every variable, and the log probability of the evidence, for each case.
+
+    `source` is a BIF, XMLBIF or UAI file, a network, a builder or a pgmpy model. `cases` are
+    evidence dictionaries; with `evidence_file`, one dictionary may add to all its rows. Answers
+    are exact unless `loopy`, to which `damping`, `iterations` and `tolerance` belong. With
+    `output`, they are streamed to that CSV file and not kept. `memory` is a limit in bytes.
+    Raises InputError for impossible evidence.
+    """
+    schedule = Schedule(damping=damping, iterations=iterations, tolerance=tolerance)
+    network = read_network(source)
+    engine = Engine(network, schedule if loopy else None, device=device, memory=memory)
+    log_partition = engine.log_partition
+    kept, logs, settled = [np.empty((0, network.width))], [], []
+    blank: list[int] = []
+    rounds = count = 0
+    with ExitStack() as stack:
+        stream = None if output is None else stack.enter_context(atomic_output(output))
+        advance = stack.enter_context(stage("Inferring")) if evidence_file else None
+        for batch in _batches(engine, cases, evidence_file, blank):
+            found = engine.run(batch.observed)
+            _refuse_impossible(engine, batch, found, evidence_file)
+            settled.append(engine.settled(found))
+            logs.append(np.where(settled[-1], found.log_weight - log_partition, np.nan))
+            if stream:
+                _write(stream, engine, found.beliefs, logs[-1], settled[-1], header=not count)
+            else:
+                kept.append(found.beliefs)
+            rounds, count = max(rounds, int(found.rounds.max())), count + len(batch.observed)
+            if advance:
+                advance(batch.share, f"{count:,} cases")
+        if not count:
+            raise InputError(f"{evidence_file or 'the list of evidence'} holds no cases")
+    beliefs = kept[1] if len(kept) == 2 else np.concatenate(kept)
+    case_converged = np.concatenate(settled)
+    unsettled = count - int(case_converged.sum())
+    notes = []
+    if blank:
+        notes.append(
+            f"{len(blank):,} empty row(s) of separators, the first on line {blank[0]}, "
+            "count as cases with nothing observed"
+        )
+    if loopy:
+        method = f"loopy belief propagation, {rounds:,} rounds with damping {damping:g}"
+        outcome = f"{unsettled:,} of {count:,} cases still change by {tolerance:g} or more"
+        findings = [
+            Finding("Method", f"{method}; even at a fixed point its error has no bound"),
+            Finding("Converged", outcome if unsettled else "every case", not unsettled),
+        ]
+    else:
+        rows = engine.graph.wiring.row_start[-1]
+        findings = [Finding("Method", f"junction tree with {rows:,} non-zero rows")]
+    findings += [Finding("Note", note) for note in notes]
+    written = "" if output is None else f", written to {output}"
+    return Inference(
+        verdict=Verdict.UNDECIDED if unsettled else Verdict.HOLDS,
+        summary=f"Posteriors of {len(network.states):,} variables in {count:,} case(s){written}",
+        findings=tuple(findings),
+        rests_on=() if loopy else shipped_specification().constructions[CONSTRUCTION].theorems,
+        exact=not loopy,
+        converged=not unsettled,
+        iterations=rounds if loopy else None,
+        log_partition=log_partition,
+        output=None if output is None else Path(output),
+        notes=tuple(notes),
+        states=network.states,
+        marginals={} if stream else {v: beliefs[:, at] for v, at in network.columns.items()},
+        log_evidence=np.concatenate(logs),
+        case_converged=case_converged,
+    )
+
+
+def _batches(
+    engine: Engine,
+    cases: Iterable[Evidence] | Evidence | None,
+    path: StrPath | None,
+    blank: list[int],
+) -> Iterator[Batch]:
+    """All cases. The lines of a file that observe nothing are added to `blank`."""
+    network, cells = engine.network, len(engine.graph.wiring.cells)
+    size = max(64, min(_BATCH_NUMBERS // network.width, _BATCH_CELLS // cells, _BATCH_CASES))
+    if isinstance(cases, str | Path):
+        raise InputError("cases are evidence dictionaries; give a file as evidence_file")
+    listed = [cases or {}] if cases is None or isinstance(cases, Mapping) else cases
+    if path is None:
+        yield from case_batches(network, listed, size)
+        return
+    common = encode_cases(network, listed, None)
+    if len(common) != 1:
+        raise InputError("with an evidence file, at most one more dictionary can be given")
+    for batch in file_batches(network, path, size):
+        seen = batch.observed >= 0
+        if batch.unit == "line":
+            blank += batch.places[~seen.any(1)].tolist()
+        for case, variable in np.argwhere(seen & (common >= 0) & (batch.observed != common))[:1]:
+            place, name = f"{batch.unit} {batch.places[case]}", list(network.states)[variable]
+            raise InputError(f"{path}: {place}: {name} contradicts the evidence for all cases")
+        np.maximum(batch.observed, common, out=batch.observed)
+        yield batch
+
+
+def _refuse_impossible(engine: Engine, batch: Batch, found: Beliefs, path: StrPath | None) -> None:
+    for case in np.flatnonzero(np.isneginf(found.log_weight))[:1]:
+        conflict = describe(engine.network, _conflict(engine, batch.observed[case]))
+        shown = [f"{name}={state}" for name, state in conflict.items()]
+        if len(shown) > _NAMED_OBSERVATIONS:
+            shown = [f"{shown[-1]} with the {len(shown) - 1:,} observations before it"]
+        alone = path is None and batch.share == 1 and batch.places[-1] == 1
+        place = "" if alone else f"{batch.unit} {batch.places[case]}: "
+        raise InputError(
+            f"{f'{path}: ' if path else ''}{place}impossible evidence: "
+            f"{', '.join(shown)} has probability zero"
+        )
+
+
+def _conflict(engine: Engine, observed: Integers) -> Integers:
+    """The shortest impossible prefix of the observations, and if it is short, a minimal part."""
+
+    def only(variables: list[int]) -> Integers:
+        row = np.full_like(observed, -1)
+        row[variables] = observed[variables]
+        return row
+
+    def impossible(variables: list[int]) -> bool:
+        return bool(np.isneginf(engine.run(only(variables)[None]).log_weight[0]))
+
+    seen = np.flatnonzero(observed >= 0).tolist()
+    seen = seen[: bisect_left(range(len(seen)), True, key=lambda n: impossible(seen[:n]))]
+    for variable in seen[:-1] if len(seen) <= 5 * _NAMED_OBSERVATIONS else ():
+        if impossible(rest := [other for other in seen if other != variable]):
+            seen = rest
+    return only(seen)
+
+
+def column_heading(variable: str, state: str) -> str:
+    """The heading of a posterior in a CSV file. No spreadsheet takes it for a formula."""
+    return f"P({variable}={state})"
+
+
+def _write(
+    stream: BinaryIO, engine: Engine, beliefs: Floats, logs: Floats, settled: Flags, header: bool
+) -> None:
+    network: Network = engine.network
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    extra = ["converged"] if engine.schedule else []
+    if header:
+        names = (column_heading(v, s) for v, states in network.states.items() for s in states)
+        writer.writerow(chain(["log_evidence"], extra, names))
+    for row, log, done in zip(beliefs.tolist(), logs.tolist(), settled.tolist(), strict=True):
+        writer.writerow(["" if np.isnan(log) else log, *[done] * len(extra), *row])
+    stream.write(text.getvalue().encode())

@@ -1,0 +1,1 @@
+"""Bayesian networks and factor graphs: reading them, and compiling them into transformers."""

@@ -1,0 +1,60 @@
+"""Streams a delimited table as people save it: any common separator, under any title."""
+
+import csv
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import TextIO
+
+from bpverify.core.errors import InputError
+
+SEPARATORS = ",;\t|"
+TITLE_LINES = 50
+"""The header is looked for in this many lines."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sheet:
+    """A header, and the rows under it with their line numbers. Blank lines are dropped."""
+
+    header: list[str]
+    line: int
+    separator: str
+    rows: Iterator[tuple[int, list[str]]]
+
+
+def read_sheet(
+    stream: TextIO, is_heading: Callable[[str], bool], is_value: Callable[[str], bool]
+) -> Sheet:
+    """Take for the header the first line with the most headings.
+
+    A line that could be data all through is never taken for a header under a title.
+    """
+    top = list(islice(iter(stream.readline, ""), TITLE_LINES))
+    best: tuple[tuple[int, int, int], int, str] | None = None
+    for index, line in enumerate(top):
+        titled = best is not None
+        for separator in SEPARATORS if line.strip(SEPARATORS + ' "\r\n') else "":
+            cells = next(_rows([line], separator, index))[1]
+            filled = {cell for cell in cells if cell}
+            if not (titled and all(map(is_value, filled))):
+                rank = sum(map(is_heading, filled)), -index, len(cells)
+                if best is None or rank > best[0]:
+                    best = rank, index, separator
+    if best is None:
+        raise InputError("the table has no header")
+    _, index, separator = best
+    rows = _rows(chain(top[index:], iter(stream.readline, "")), separator, index)
+    return Sheet(next(rows)[1], index + 1, separator, rows)
+
+
+def _rows(
+    lines: Iterator[str] | list[str], separator: str, skipped: int
+) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        for row in reader:
+            if row:
+                yield skipped + reader.line_num, [cell.strip() for cell in row]
+    except csv.Error as error:
+        raise InputError(f"line {skipped + reader.line_num}: {error}") from None
