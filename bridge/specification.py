@@ -53,10 +53,14 @@ class Formula:
 
 @dataclass(frozen=True, slots=True)
 class Construction:
-    """Proven weights, as arrays of expressions in the token index `j` and the sharpness `beta`."""
+    """Proven weights, as arrays of expressions in the token index `j` and the sharpness `beta`.
+
+    `parts` is the rest of its export, such as the names of the formulas that a step is made of.
+    """
 
     tensors: Mapping[str, sympy.Array]
     theorems: tuple[str, ...]
+    parts: Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,12 +113,12 @@ def _formula(arguments: list[str], term: list[Any], theorem: str, **_: object) -
     return Formula(tuple(map(sympy.Symbol, arguments)), to_sympy(term), theorem)
 
 
-def _construction(tensors: dict[str, Any], theorems: list[str], **_: object) -> Construction:
+def _construction(tensors: dict[str, Any], theorems: list[str], **parts: Any) -> Construction:
     def entries(nested: list[Any]) -> Any:
         return to_sympy(nested) if isinstance(nested[0], str) else [*map(entries, nested)]
 
     arrays = {name: sympy.Array(entries(nested)) for name, nested in tensors.items()}
-    return Construction(arrays, tuple(theorems))
+    return Construction(arrays, tuple(theorems), parts)
 
 
 def _invariant(

@@ -1,6 +1,6 @@
 import BPVerify.Algebra.Cast
 import BPVerify.Certificate.Tactic
 import BPVerify.Derive.Calculus
-import BPVerify.Derive.Fraction
+import BPVerify.Derive.Shape
 import BPVerify.Export.Specification
 import BPVerify.Theorems.Reals

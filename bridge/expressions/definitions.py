@@ -7,7 +7,7 @@ from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
-from bpverify.bridge.expressions.tree import ONE, ZERO, Node, call, number, rewrite
+from bpverify.bridge.expressions.tree import ONE, ZERO, Node, Relation, call, number, rewrite
 from bpverify.core.limits import Limit
 
 LARGEST_POWER = Limit(1000, "factors")
@@ -58,6 +58,21 @@ def unfold(node: Node) -> Node | None:
         weights = [_apply("scoreWeight", score) for score in node.args]
         return weights[int(node.value)] / reduce(lambda rest, w: w + rest, weights[::-1], ZERO)
     return None
+
+
+def conditions(*roots: Node) -> set[Relation]:
+    """What must hold for the expressions to be defined."""
+    found, seen, pending = set(), set(), [*roots]
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            pending += filter(None, [*node.args, unfold(node)])
+            if node.op == "div":
+                found.add(Relation(node.args[1], "!=", ZERO))
+            elif node.op in ("log", "logit"):
+                inside = node.args[0] if node.op == "log" else call("odds", *node.args)
+                found.add(Relation(ZERO, "<", inside))
+    return found
 
 
 def chain_rule(node: Node, slope: Callable[[Node], Node]) -> Node:

@@ -1,6 +1,7 @@
 """An expression as text that parses back to it, as LaTeX, and as a Lean term."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
 from decimal import Context, Decimal
 
@@ -41,12 +42,14 @@ def to_text(node: Node | Relation) -> str:
 
 
 def _latex_name(name: str) -> str:
-    import sympy
-
     plain = name.translate(str.maketrans("₀₁₂₃₄₅₆₇₈₉", "0123456789"))
-    if re.fullmatch(r"[A-Za-z]+_?[A-Za-z0-9]*", plain) and not plain.endswith("_"):
-        return str(sympy.latex(sympy.Symbol(plain)))
-    return r"\textit{" + name.replace("_", r"\_") + "}"
+    if short := re.fullmatch(r"([A-Za-z])_?([0-9]*)", plain):
+        return short[1] + f"_{{{short[2]}}}" * bool(short[2])
+    greek = re.fullmatch(r"([α-ξπ-ω])_?([0-9]*)", plain.replace("ς", "σ"))
+    if greek:
+        letter = unicodedata.name(greek[1]).split()[-1].lower().replace("lamda", "lambda")
+        return f"\\{letter}" + f"_{{{greek[2]}}}" * bool(greek[2])
+    return r"\textit{" + plain.replace("_", r"\_") + "}"
 
 
 def to_latex(node: Node | Relation) -> str:

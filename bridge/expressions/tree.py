@@ -130,7 +130,8 @@ def rewrite(root: Node, rule: Callable[[Node], Node | None]) -> Node:
     """Apply `rule` once at every place, from the leaves up."""
     done: dict[Node, Node] = {}
     for node in walk(root):
-        rebuilt = node.with_args(done[arg] for arg in node.args)
+        changed = any(done[arg] is not arg and done[arg] != arg for arg in node.args)
+        rebuilt = node.with_args(done[arg] for arg in node.args) if changed else node
         done[node] = rule(rebuilt) or rebuilt
     return done[root]
 

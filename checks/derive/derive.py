@@ -92,16 +92,8 @@ def _line(result: Derivation) -> str:
 
 
 def _where(point: Point) -> str:
-    def shown(name: str) -> str:
-        value = point.values[name]
-        typed = to_text(value)
-        return (
-            typed
-            if value.size < 3 and not value.variables and len(typed) < 20
-            else point.text(value)
-        )
-
-    return ", ".join(f"{name} = {shown(name)}" for name in sorted(point.values)) or "no variables"
+    values = (f"{name} = {point.text(variable(name))}" for name in sorted(point.values))
+    return ", ".join(values) or "no variables"
 
 
 def _conclude(request: Request, work: Draft, faults: dict[str, str | None]) -> Derivation:

@@ -1,9 +1,11 @@
 """Everything up to Lean: a request becomes a refutation, or theorems with their steps."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
+from bpverify.bridge.expressions.definitions import conditions
 from bpverify.bridge.expressions.printing import to_text
 from bpverify.bridge.expressions.tree import ONE, Node, Relation, variable
 from bpverify.checks.derive.points import Point
@@ -58,10 +60,10 @@ def _with_own_conditions(domain: Domain) -> Domain:
     """To assume a relation is to assume that its sides are defined, so spell that out."""
     done = replace(domain, assumptions=())
     for relation in domain.assumptions:
-        try:
-            done = done.assuming(*_provisos(done, (relation,), ()), relation)
-        except StuckError:
-            done = done.assuming(relation)
+        with suppress(StuckError):
+            implied = conditions(relation.left, relation.right)
+            done = done.assuming(*(c for c in _provisos(done, (relation,), ()) if c in implied))
+        done = done.assuming(relation)
     return done
 
 

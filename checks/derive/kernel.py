@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from bpverify.bridge.library import Library, build
 from bpverify.core.progress import stage
 
-MODULES = ("BPVerify.Derive.Calculus", "BPVerify.Derive.Fraction")
+MODULES = ("BPVerify.Derive.Calculus", "BPVerify.Derive.Shape")
 HEADER = (
     "".join(f"import {module}\n" for module in MODULES)
     + "\nopen BPVerify BPVerify.Derive\n"

@@ -6,6 +6,7 @@ mistake gives a proof that Lean rejects.
 """
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from fractions import Fraction
 from math import lcm, prod
 
@@ -21,12 +22,14 @@ from bpverify.bridge.expressions.tree import (
     number,
     product,
     signed_sum,
+    walk,
 )
 from bpverify.checks.derive.polynomials import (
     MOST_ATOMS,
     UNITY,
     Poly,
     bounded,
+    evident,
     generator,
     monomial,
     power,
@@ -34,6 +37,7 @@ from bpverify.checks.derive.polynomials import (
 )
 from bpverify.checks.derive.problem import ConditionError, StuckError
 from bpverify.checks.derive.script import Fact, Value
+from bpverify.checks.derive.shapes import Shapes
 from bpverify.checks.derive.signs import Signs
 
 Combination = dict[Node, Fraction]
@@ -53,10 +57,12 @@ class NormalForms:
         """`hook` gives the values of variables and derivatives. `roots` outlives a restart."""
         self.atoms: list[Node] = []
         self.signs = Signs()
+        self.shapes = Shapes(self._evident_exp)
         self.nulls: list[tuple[Poly, Fact]] = []
         self._real, self._roots, self._hook = real, roots, hook
         self._values: dict[Node, Value] = {}
         self._basis: list[Node] = []
+        self._tried: set[Node] = set()
         self._logarithms: dict[str, Node] = {}
         self._conditions: dict[tuple[str, Node], Fact] = {}
 
@@ -75,15 +81,23 @@ class NormalForms:
         odds = self._values[call("exp", atom)] = self._atom_value(2 * index)
         if atom is node:
             return self._values[atom]
-        return _reduced(odds.top, 1 + odds.top, Fact("(Frac.belief {} {})", in_range, odds.fact))
+        belief = Fact("Belief.atom atoms {} {} rfl", index, in_range)
+        self.shapes.variables[node] = Value(odds.top, UNITY, belief)
+        return _reduced(odds.top, 1 + odds.top, Fact("{}.ratio.frac", belief))
 
     def forget(self, names: set[str]) -> None:
         """Drop the values that depend on variables which are about to be replaced."""
         self._values = {k: v for k, v in self._values.items() if not k.variables & names}
+        self.shapes.forget(names)
         self._basis = [atom for atom in self._basis if not atom.variables & names]
 
     def equal(self, left: Node, right: Node) -> Fact | None:
         """A proof of `left = right`."""
+        if short := self.shapes.equal(left, right):
+            return short
+        if self.shapes.logarithm(left) and self.shapes.logarithm(right):
+            if same := self.equal(call("exp", left), call("exp", right)):
+                return Fact("exp_injective {}", same)
         p, q = self.value(left), self.value(right)
         if (p.top, p.bottom) == (q.top, q.bottom):
             return Fact("{}.unique {}", p.fact, q.fact)
@@ -104,19 +118,27 @@ class NormalForms:
 
     def nonzero(self, node: Node) -> Fact:
         """A proof of `node ≠ 0`."""
+        if shape := self.shapes.ratio(node):
+            return Fact("{}.ne_zero", shape.fact)
         if ("nonzero", node) not in self._conditions:
             value = self.value(node)
             if not (fact := self.signs.nonzero(value.top)):
+                if self._learn_logarithms(node):
+                    return self.nonzero(node)
                 raise ConditionError(Relation(node, "!=", ZERO))
             self._conditions["nonzero", node] = Fact("{}.ne_zero {}", value.fact, fact)
         return self._conditions["nonzero", node]
 
     def positive(self, node: Node) -> Fact:
         """A proof of `0 < node`."""
+        if shape := self.shapes.ratio(node):
+            return Fact("{}.pos", shape.fact)
         if ("positive", node) not in self._conditions:
             value = self.value(node)
             top, bottom = self.signs.sign(value.top), self.signs.sign(value.bottom)
             if not top or not bottom or top[0] != bottom[0]:
+                if self._learn_logarithms(node):
+                    return self.positive(node)
                 raise ConditionError(Relation(ZERO, "<", node))
             fact = Fact("{}.pos {} {}", _signed(value, top[0]), top[1], bottom[1])
             self._conditions["positive", node] = fact
@@ -124,6 +146,8 @@ class NormalForms:
 
     def poolable(self, node: Node) -> Fact:
         """A proof that the denominator of an `update` of two beliefs is not zero."""
+        if len(beliefs := [*filter(None, map(self.shapes.belief, node.args))]) == 2:
+            return Fact("{}.poolable {}", *(belief.fact for belief in beliefs))
         if ("poolable", node) not in self._conditions:
             p, q = map(self.value, node.args)
             if not (fact := self.signs.nonzero(_agreement(p, q))):
@@ -134,6 +158,12 @@ class NormalForms:
             self._conditions["poolable", node] = fact
         return self._conditions["poolable", node]
 
+    def uncertain(self, node: Node) -> Fact:
+        """A proof of `Uncertain node`."""
+        if shape := self.shapes.belief(node):
+            return Fact("{}.uncertain", shape.fact)
+        return Fact("uncertain_of {}", self.positive(call("odds", node)))
+
     def learn_positive(self, node: Node, fact: Fact) -> None:
         """Use the hypothesis `0 < node`."""
         value = self.value(node)
@@ -142,9 +172,24 @@ class NormalForms:
             top = Fact("{}.numerator_pos {} {}", _signed(value, bottom[0]), fact, bottom[1])
             self.signs.learn_positive(bottom[0] * value.top, top)
 
+    def _learn_logarithms(self, root: Node) -> bool:
+        """Find the signs of the logarithms in `root`. False if all were tried before."""
+        fresh = [n for n in walk(root) if n.op in ("log", "logit") and n not in self._tried]
+        self._tried.update(fresh)
+        for node in fresh:
+            x = node.args[0] if node.op == "log" else call("odds", *node.args)
+            with suppress(ConditionError):
+                self.learn_positive(call("log", x), Fact("log_pos_of {}", self.positive(x - ONE)))
+            with suppress(ConditionError):
+                below = Fact("neg_log_pos_of {} {}", self.positive(x), self.positive(ONE - x))
+                self.learn_positive(-call("log", x), below)
+        return bool(fresh)
+
     def _compute(self, node: Node) -> Value:
         if spelt := spell_out(node):
             return self.value(spelt)
+        if node.args and (shape := self.shapes.ratio(node)):
+            return _reduced(shape.top, shape.bottom, Fact("{}.frac", shape.fact))
         match node.op:
             case "num":
                 return Value(
@@ -187,6 +232,12 @@ class NormalForms:
         rule = Fact("({}.updateBelief {} {})", p.fact, q.fact, self.poolable(node))
         return _reduced(n * m, _agreement(p, q), rule)
 
+    def _evident_exp(self, exponent: Node) -> Value | None:
+        value = self.value(call("exp", exponent))
+        if evident(value.top) and evident(value.bottom):
+            return Value(value.top, value.bottom, Fact("{}.ratio checked", value.fact))
+        return None
+
     def _exp(self, exponent: Node) -> Value:
         """Write the exponent as Σ kᵢ · atomᵢ. Then its exponential is Π exp(atomᵢ)^kᵢ."""
         value = self.value(exponent)
@@ -213,9 +264,10 @@ class NormalForms:
         return Value(result.top, result.bottom, fact)
 
     def _identical(self, left: Node, right: Node) -> Fact:
-        if not (fact := self.equal(left, right)):
+        p, q = self.value(left), self.value(right)
+        if (p.top, p.bottom) != (q.top, q.bottom):
             raise StuckError("an exponent could not be split into atoms")
-        return fact
+        return Fact("{}.unique {}", p.fact, q.fact)
 
     def _log_factors(self, poly: Poly) -> Iterable[tuple[Node, int]]:
         content, factors = poly.factor()

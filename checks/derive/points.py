@@ -6,7 +6,8 @@ from fractions import Fraction
 from flint import arb, ctx, fmpq
 
 from bpverify.bridge.expressions.definitions import unfold, without_derivatives
-from bpverify.bridge.expressions.tree import Node, Relation
+from bpverify.bridge.expressions.printing import to_text
+from bpverify.bridge.expressions.tree import Node, Relation, number
 
 Number = fmpq | arb
 PRECISION = 768
@@ -48,8 +49,10 @@ class Point:
         return {"=": sign == 0, "<": sign < 0, "!=": sign != 0}[relation.op]
 
     def text(self, node: Node, digits: int = 17) -> str:
-        """The value as a short fraction, or rounded to some digits."""
+        """The value as a short decimal or fraction, or else rounded to some digits."""
         value = self.at(node)
+        if isinstance(value, fmpq) and 10**15 % value.q == 0 and abs(value) < 10**15:
+            return to_text(number(Fraction(str(value))))
         if isinstance(value, fmpq) and value.height_bits() < 40:
             return str(value)
         with ctx.workprec(PRECISION):

@@ -109,8 +109,7 @@ class Prover:
             elif node.op == "odds":
                 yield self._claim("1 - {} ≠ 0", node), self.forms.nonzero(ONE - node.args[0])
             elif node.op == "logit":
-                odds = self.forms.positive(call("odds", *node.args))
-                yield self._claim("Uncertain {}", node), Fact("uncertain_of {}", odds)
+                yield self._claim("Uncertain {}", node), self.forms.uncertain(node.args[0])
             elif node.op == "update":
                 yield self._claim("Poolable {} {}", node), self.forms.poolable(node)
             elif node.op == "diff":
@@ -155,7 +154,7 @@ class Prover:
                 facts.append(self.forms.positive(part.args[0]))
             elif part.op == "pow":
                 if not part.args[1].value:
-                    raise StuckError("it differentiates a power with exponent 0")
+                    return ZERO, Fact("HasDeriv.pow_zero {}", facts[0])
                 facts[1] = int(part.args[1].value) - 1
             slope = chain_rule(part, lambda arg: rule(arg)[0])
             return slope, Fact(f"HasDeriv.{part.op}" + " {}" * len(facts), *facts)
@@ -211,22 +210,22 @@ class Prover:
         top = self.forms.value(relation.left - relation.right).top
         if not top or self.forms.signs.nonzero(top):
             return not top
-        wanted = [name for name in self._unknowns if name not in self.solved]
-        names = wanted or sorted(self.domain.variables - self.solved.keys(), reverse=True)
+        present = set[str]().union(*(self.forms.atoms[i // 2].variables for i in degrees(top)))
+        wanted = [name for name in self._unknowns if name in present]
         needed: list[ConditionError] = []
-        for function in (None, "logit", "log", "exp"):
-            left, right, law = relation.left, relation.right, fact
-            if function:
-                left, right = call(function, left), call(function, right)
-                law = Fact("congrArg {} {}", function, fact)
-            for name in names:
+        for left, right, law in _consequences(relation, fact):
+            for name in wanted or sorted(present - self.solved.keys(), reverse=True):
                 try:
+                    # What the unknown's side satisfies, the other side needs for a solution.
+                    self.forms.value(left if name in left.variables else right)
                     gap = self.forms.value(left - right)
-                    if found := self._isolate(name, gap.top, Fact("{}.null {}", gap.fact, law)):
-                        self._replace(name, *found)
-                        return True
+                    found = self._isolate(name, gap.top, Fact("{}.null {}", gap.fact, law))
                 except ConditionError as error:
                     needed += [error] * (not error.condition.variables & {*self._unknowns})
+                    continue
+                if found:
+                    self._replace(name, *found)
+                    return True
         if wanted and needed:
             raise needed[0]
         return False
@@ -275,3 +274,14 @@ class Prover:
         self.forms.forget({*self.solved})
         for kept in self._kept:
             self._learn(*kept)
+
+
+def _consequences(equation: Relation, fact: Fact) -> Iterator[tuple[Node, Node, Fact]]:
+    """The equation, and the same function applied to both of its sides."""
+    left, right = equation.left, equation.right
+    yield left, right, fact
+    for name in ("logit", "log", "exp"):
+        yield call(name, left), call(name, right), Fact("congrArg {} {}", name, fact)
+    for k in (side.args[1] for side in (left, right) if side.op == "pow"):
+        law = Fact("congrArg (fun side : K => exp (log side / {})) {}", k, fact)
+        yield call("exp", call("log", left) / k), call("exp", call("log", right) / k), law

@@ -31,6 +31,7 @@ class Value:
 def tactics(atoms: list[Node], goal: Fact, names: Mapping[str, str]) -> list[str]:
     """The lines of a proof: its atoms, a `have` for each fact that it needs, and the goal."""
     labels: dict[Fact, str] = {}
+    written: dict[str, str] = {}
 
     def show(part: Fact | Poly | Node | int | str) -> str:
         if isinstance(part, Fact):
@@ -43,9 +44,13 @@ def tactics(atoms: list[Node], goal: Fact, names: Mapping[str, str]) -> list[str
 
     lines = [f"let atoms : List K := [{', '.join(map(show, atoms))}]"]
     for fact in _in_order(goal):
-        labels[fact] = f"fact{len(labels) + 1}"
         term = fact.template.format(*map(show, fact.parts))
-        lines += (f"exact {term}" if fact is goal else f"have {labels[fact]} := {term}").split("\n")
+        if fact is goal:
+            lines += f"exact {term}".split("\n")
+        elif term not in written:
+            written[term] = f"fact{len(written) + 1}"
+            lines += f"have {written[term]} := {term}".split("\n")
+        labels[fact] = written.get(term, "")
     return lines
 
 

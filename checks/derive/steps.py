@@ -65,6 +65,14 @@ def _definition(*functions: str) -> Rule:
     return lambda node: unfold(node) if node.op in functions else None
 
 
+def _tidy(node: Node) -> Node | None:
+    """Write x + -y as x - y, x - -y as x + y, and --x as x."""
+    if node.op not in ("add", "sub", "neg") or node.args[-1].op != "neg":
+        return None
+    x, y = node.args[0], node.args[-1].args[0]
+    return {"add": x - y, "sub": x + y, "neg": y}[node.op]
+
+
 def _same(x: Node) -> Node:
     return x
 
@@ -97,7 +105,7 @@ def explain(prover: Prover, goal: Relation) -> list[Step]:
     """Steps that bring both sides of a true equation to one form."""
     direct = _explain(prover, [goal.left, goal.right], [Step.of("to show", goal)], True)
     if any(node.op in ("update", "sigmoid") for node in walk(goal.left, goal.right)):
-        with suppress(StuckError):
+        with suppress(StuckError, RecursionError):
             pair = [call("logit", goal.left), call("logit", goal.right)]
             if prover.forms.equal(*pair):
                 taken = Step.of("take the log-odds of both sides", Relation(pair[0], "=", pair[1]))
@@ -113,7 +121,7 @@ def simplify(prover: Prover, expression: Node) -> tuple[Node, list[Step]]:
         steps.append(Step.of(rule, form))
         forms.append(form)
     last = forms[-1]
-    rewritten = [] if "diff" in {node.op for node in walk(last)} else [last]
+    rewritten = [last] if last.variables and all(n.op != "diff" for n in walk(last)) else []
     best = shortest([*rewritten, closed_form(prover, last)])
     if best != last:
         with suppress(StuckError):
@@ -210,7 +218,7 @@ def _rewrites(
         for name, rule in ordered.items():
             changed = [rewrite(form, rule) for form in forms]
             if changed != forms and _sound(prover, forms, changed):
-                forms = changed
+                forms = [rewrite(form, _tidy) for form in changed]
                 yield name, forms
                 break
         else:

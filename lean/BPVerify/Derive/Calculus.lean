@@ -128,6 +128,9 @@ theorem div (p : HasDeriv f a x) (q : HasDeriv g b x) (ne : g x ≠ 0) :
       grobner)
     (by simp only [Lean.Grind.Field.div_eq_mul_inv, one_mul])
 
+theorem pow_zero (_ : HasDeriv f a x) : HasDeriv (fun y => f y ^ 0) 0 x := by
+  simpa only [Lean.Grind.Semiring.pow_zero] using const 1 x
+
 theorem pow (p : HasDeriv f a x) (n : Nat) :
     HasDeriv (fun y => f y ^ (n + 1)) (OfNat.ofNat (n + 1) * f x ^ n * a) x := by
   induction n with

@@ -284,6 +284,10 @@ theorem log_eq_of (h : x = exp y) : log x = y := by rw [h, log_exp]
 theorem log_pos_of (h : 0 < x - 1) : 0 < log x := by
   rw [← log_one, log_lt_log] <;> grind
 
+theorem neg_log_pos_of (pos : 0 < x) (h : 0 < 1 - x) : 0 < -log x := by
+  have := log_le_sub_one pos
+  grind
+
 theorem uncertain_of (h : 0 < odds x) : Uncertain x := by
   have ne : 1 - x ≠ 0 := fun zero => by rw [odds, zero, Lean.Grind.Field.div_zero] at h; grind
   have eq : odds x * (1 - x) = x := Lean.Grind.Field.div_mul_cancel ne
