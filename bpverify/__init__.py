@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from bpverify.checks.demo import demo as demo
     from bpverify.checks.derive.derive import derive as derive
     from bpverify.checks.derive.derive import derive_all as derive_all
+    from bpverify.checks.networks.hallucinations import hallucinations as hallucinations
+    from bpverify.checks.networks.implicit import implicit as implicit
+    from bpverify.checks.networks.infer import infer as infer
+    from bpverify.checks.modules.rules import bound_rule as bound_rule
     from bpverify.checks.proofs.audit import proofs as proofs
     from bpverify.checks.sweep import verify_all as verify_all
     from bpverify.checks.verification import Verification as Verification
@@ -23,7 +27,14 @@ if TYPE_CHECKING:
     from bpverify.models.construction import construct as construct
     from bpverify.models.expectation import expectation as expectation
     from bpverify.models.gather_update import GatherUpdate as GatherUpdate
+    from bpverify.models.networks.builder import NetworkBuilder as NetworkBuilder
+    from bpverify.models.networks.graph import Schedule as Schedule
+    from bpverify.models.networks.reading import read_network as read_network
+    from bpverify.models.networks.task import network_task as network_task
+    from bpverify.models.networks.transformer import NetworkTransformer as NetworkTransformer
+    from bpverify.models.networks.transformer import compile_network as compile_network
     from bpverify.models.recipes import train as train
+    from bpverify.models.tasks import Mechanism as Mechanism
     from bpverify.models.tasks import Task as Task
     from bpverify.report.assertions import assert_certified as assert_certified
     from bpverify.report.assertions import assert_holds as assert_holds
@@ -33,6 +44,7 @@ _EXPORTS = {
     "Verification": "checks.verification",
     "assert_certified": "report.assertions",
     "assert_holds": "report.assertions",
+    "bound_rule": "checks.modules.rules",
     "construct": "models.construction",
     "demo": "checks.demo",
     "derive": "checks.derive.derive",
@@ -43,11 +55,21 @@ _EXPORTS = {
     "verify": "checks.verify",
     "verify_all": "checks.sweep",
     "InputError": "core.errors",
+    "Mechanism": "models.tasks",
     "Result": "core.result",
     "Task": "models.tasks",
     "Verdict": "core.result",
     "claims": "checks.claims",
     "proofs": "checks.proofs.audit",
+    "infer": "checks.networks.infer",
+    "hallucinations": "checks.networks.hallucinations",
+    "implicit": "checks.networks.implicit",
+    "NetworkBuilder": "models.networks.builder",
+    "Schedule": "models.networks.graph",
+    "read_network": "models.networks.reading",
+    "network_task": "models.networks.task",
+    "NetworkTransformer": "models.networks.transformer",
+    "compile_network": "models.networks.transformer",
 }
 __all__ = list(_EXPORTS)
 

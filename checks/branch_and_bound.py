@@ -19,7 +19,7 @@ from bpverify.core.result import Verdict
 OPEN_BOXES_LIMIT = 20_000_000
 """With more boxes than this waiting to be split, the search stops where it is."""
 
-_PROBED = 32
+_ATTACKED, _PROBED = 32, 8
 """How many of a round's worst boxes are attacked, and bounded at a single point."""
 
 _PROBE_EVERY = 8
@@ -52,9 +52,8 @@ class Boxes:
         centre = (self.lo + self.hi) / 2
         return Boxes(centre, centre, self.case)
 
-    def cut(self, axis: Tensor, at: Tensor) -> Boxes:
-        """Both sides of a cut through each box, along its `axis` [box], at `at` [box, axis]."""
-        chosen = axis[:, None] == torch.arange(self.lo.shape[1], device=axis.device)
+    def cut(self, chosen: Tensor, at: Tensor) -> Boxes:
+        """Both sides of a cut through each box, on its one `chosen` axis, at `at` [box, axis]."""
         at = at.clamp(self.lo, self.hi)
         below = Boxes(self.lo, at.where(chosen, self.hi), self.case)
         return Boxes.join([below, Boxes(at.where(chosen, self.lo), self.hi, self.case)])
@@ -67,11 +66,19 @@ class Problem(Protocol):
     def batch(self) -> int:
         """How many boxes to bound at once."""
 
+    @property
+    def cases(self) -> int:
+        """How many boxes `roots` yields. All have the same ranges."""
+
+    @property
+    def far(self) -> float:
+        """A box whose bound is this many times too high is cut twice before it is bounded."""
+
     def roots(self) -> Iterable[Boxes]:
         """Batches of boxes that cover the domain."""
 
     def bound(self, boxes: Boxes, goal: float) -> tuple[Tensor, Tensor]:
-        """A proven bound on the error in each box, and the axis on which a cut would help most.
+        """A proven bound on the error in each box, and how much [box, axis] a cut would help.
 
         A bound that is below `goal` need not be tight.
         """
@@ -116,14 +123,32 @@ class ErrorBounds:
 
 @dataclass(frozen=True, slots=True)
 class _Bounded:
-    """Boxes, each with its bound and the axis to cut."""
+    """Boxes, each with its bound, its share of the domain, and the use of a cut on each axis."""
 
     boxes: Boxes
     upper: Tensor
-    axis: Tensor
+    share: Tensor
+    looseness: Tensor
 
     def __getitem__(self, index: Tensor | slice) -> _Bounded:
-        return _Bounded(self.boxes[index], self.upper[index], self.axis[index])
+        return _Bounded(
+            self.boxes[index], self.upper[index], self.share[index], self.looseness[index]
+        )
+
+    @staticmethod
+    def join(parts: Sequence[_Bounded]) -> _Bounded:
+        columns = zip(*((each.upper, each.share, each.looseness) for each in parts), strict=True)
+        return _Bounded(Boxes.join([each.boxes for each in parts]), *map(torch.cat, columns))
+
+    def halved(self, problem: Problem) -> _Bounded:
+        """Each box cut on its loosest axis. Both sides inherit its bound."""
+        chosen = torch.zeros_like(self.looseness, dtype=torch.bool)
+        chosen.scatter_(1, self.looseness.argmax(1, keepdim=True), True)
+        boxes = self.boxes.cut(chosen, problem.cut_points(self.boxes))
+        kept = (boxes.hi - boxes.lo) / (self.boxes.hi - self.boxes.lo).repeat(2, 1)
+        share = self.share.repeat(2) * kept[chosen.repeat(2, 1)].nan_to_num(0.5)
+        looseness = self.looseness.where(~chosen, self.looseness / 2).repeat(2, 1)
+        return _Bounded(boxes, self.upper.repeat(2), share, looseness)
 
 
 @dataclass(slots=True)
@@ -132,6 +157,7 @@ class _Frontier:
 
     batch: int
     closed: float = 0.0
+    closed_share: float = 0.0
     size: int = 0
     _heap: list[tuple[float, int, _Bounded]] = field(default_factory=list)
     _order: Iterator[int] = field(default_factory=itertools.count)
@@ -154,13 +180,12 @@ class _Frontier:
             parts.append(heapq.heappop(self._heap)[2])
             count += len(parts[-1].boxes)
         self.size -= count
-        boxes = Boxes.join([part.boxes for part in parts])
-        upper, axis = torch.cat([p.upper for p in parts]), torch.cat([p.axis for p in parts])
-        return self._still_open(_Bounded(boxes, upper, axis), target)
+        return self._still_open(_Bounded.join(parts), target)
 
     def _still_open(self, some: _Bounded, target: float) -> _Bounded:
         done = some.upper <= target
         self.closed = max(self.closed, some.upper.where(done, 0).max().item())
+        self.closed_share += some.share[done].sum().item()
         kept = (~done).nonzero()[:, 0]
         return some[kept[some.upper[kept].argsort(descending=True)]]
 
@@ -174,39 +199,45 @@ def bracket(problem: Problem, goal: Goal, lower: float) -> ErrorBounds:
     frontier = _Frontier(max(problem.batch, 2))
     floor = 0.0
 
-    def bound(boxes: Boxes, target: float, known: Tensor | None = None) -> _Bounded:
-        upper, axis = problem.bound(boxes, target)
-        upper = upper.nan_to_num(math.inf, math.inf)
-        return _Bounded(boxes, upper if known is None else upper.minimum(known), axis)
+    def bound(boxes: Boxes, target: float) -> tuple[Tensor, Tensor]:
+        upper, looseness = problem.bound(boxes, target)
+        return upper.nan_to_num(math.inf, math.inf), looseness.float().nan_to_num(0.0)
 
     def probe(worst: Boxes) -> None:
         nonlocal lower, floor
-        lower = problem.attack(worst)
-        floor = max(floor, bound(worst.centres(), floor).upper.max().item())
+        lower = problem.attack(worst[:_ATTACKED])
+        floor = max(floor, bound(worst[:_PROBED].centres(), floor)[0].max().item())
 
     with stage("Bounding the error") as advance:
         for boxes in problem.roots():
             if lower > goal.tolerance or time.monotonic() > goal.deadline:
                 return ErrorBounds(lower=lower, upper=None)
-            roots = bound(boxes, goal.target(lower, floor))
-            if roots.upper.max() > max(goal.target(lower, floor), 1.5 * frontier.worst_open):
-                probe(boxes[roots.upper.argsort(descending=True)[:_PROBED]])
-            frontier.push(roots, goal.target(lower, floor))
+            bounds, looseness = bound(boxes, goal.target(lower, floor))
+            if bounds.max() > max(goal.target(lower, floor), 1.5 * frontier.worst_open):
+                probe(boxes[bounds.argsort(descending=True)])
+            share = torch.full_like(bounds, 1 / problem.cases)
+            frontier.push(_Bounded(boxes, bounds, share, looseness), goal.target(lower, floor))
 
-        first = frontier.worst_open
         for turn in itertools.count():
             upper, target = frontier.worst_open, goal.target(lower, floor)
             exhausted = time.monotonic() > goal.deadline or frontier.size > OPEN_BOXES_LIMIT
             if upper <= target or lower > goal.tolerance or exhausted:
                 break
-            share = math.log(first / upper) / math.log(first / target) if first < math.inf else 0
-            advance(max(share, 0), f"error between {lower:.3g} and {upper:.3g}")
+            done = frontier.closed_share
+            advance(done, f"error {lower:.3g} to {upper:.3g}; {done:.1%} of the domain is done")
             worst = frontier.pop(target)
             if turn < _PROBE_EVERY or turn % _PROBE_EVERY == 0:
-                probe(worst.boxes[:_PROBED])
-            halves = worst.boxes.cut(worst.axis, problem.cut_points(worst.boxes))
+                probe(worst.boxes)
+            if not worst.boxes.lo.shape[1]:  # with no real input there is nothing to cut
+                frontier.push(worst, math.inf)
+                continue
+            halves = worst.halved(problem)
+            far = halves.upper > problem.far * target
+            halves = _Bounded.join([halves[~far], halves[far].halved(problem)])
             target = goal.target(lower, floor)
-            frontier.push(bound(halves, target, worst.upper.repeat(2)), target)
+            bounds, looseness = bound(halves.boxes, target)
+            bounds = bounds.minimum(halves.upper)
+            frontier.push(_Bounded(halves.boxes, bounds, halves.share, looseness), target)
 
     upper = max(frontier.closed, frontier.worst_open)
     return ErrorBounds(lower=lower, upper=upper if upper < math.inf else None)

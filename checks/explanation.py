@@ -4,10 +4,23 @@ import json
 from collections.abc import Iterator
 from decimal import ROUND_CEILING, Context
 
-from bpverify.checks.verification import Evidence, Ffn, Part, Routing, Transport
+from bpverify.checks.verification import (
+    Evidence,
+    Ffn,
+    MechanismEvidence,
+    Part,
+    Region,
+    Routing,
+    Transport,
+)
 from bpverify.core.result import Finding, Verdict
 
 _INPUT_CHARACTERS = 400
+_MATCHES = {
+    True: "match BP's, up to symmetry",
+    False: "do not match BP's, up to symmetry",
+    None: "this architecture has no weight-level reading as BP",
+}
 
 
 def rounded_up(bound: float) -> str:
@@ -40,19 +53,40 @@ def findings(evidence: Evidence, verdict: Verdict) -> Iterator[Finding]:
     yield Finding("Precision", f"judged in {precision}, rounding included")
     yield Finding(
         "Counterexample" if verdict == Verdict.REFUTED else "Worst input",
-        f"token {worst.token} gives {worst.output:.6f} where BP gives {worst.expected:.6f}",
+        f"output {worst.token} is {worst.output:.6f}, and should be {worst.expected:.6f}",
     )
     for name, value in worst.inputs.items():
         text = json.dumps(value)
         yield Finding("", f"{name} {text if len(text) < _INPUT_CHARACTERS else 'in --json'}")
-    verdicts = {True: "match BP's", False: "do not match BP's", None: "have no reading as BP's"}
-    yield Finding("Weights", f"{verdicts[weights.match]}, up to symmetry", weights.match)
+    if evidence.region and evidence.region.box:
+        yield Finding("Region", _region(evidence.region))
+    yield Finding("Weights", _MATCHES[weights.match], weights.match)
     if weights.routing:
         yield _part("Routing", weights.routing, _routing(weights.routing))
     if weights.transport:
         yield _part("Transport", weights.transport, _transport(weights.transport))
     if weights.ffn:
         yield _part("FFN", weights.ffn, _ffn(weights.ffn))
+    if evidence.mechanism:
+        yield from _mechanism(evidence.mechanism)
+
+
+def _region(region: Region) -> str:
+    ranges = ", ".join(f"{name} {lo:.6g} to {hi:.6g}" for name, (lo, hi) in region.box.items())
+    failing = round(region.share * region.samples)
+    return f"failures found within {ranges}; {failing:,} of {region.samples:,} uniform samples fail"
+
+
+def _mechanism(mechanism: MechanismEvidence) -> Iterator[Finding]:
+    yield Finding("Mechanism", "evidence from samples, not proof; 1 is BP's score")
+    for label, measures in (
+        ("Attention", mechanism.routing),
+        ("Probe", mechanism.probe),
+        ("Interchange", mechanism.interchange),
+    ):
+        for each in measures:
+            scores = f"{each.score:.3f} at {each.place}; {each.control:.3f} with random weights"
+            yield Finding(label, f"{each.subject}: {scores}")
 
 
 def _part(label: str, part: Part, text: str) -> Finding:

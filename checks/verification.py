@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from bpverify.checks.branch_and_bound import ErrorBounds
+from bpverify.checks.branch_and_bound import ErrorBounds, Goal
 from bpverify.core.errors import InputError
 from bpverify.core.result import Result, Verdict
+
+_LAST_RESORT_ROUNDS, _LAST_RESORT_SAMPLES = 10, 100_000
 
 
 def output_errors(output: Tensor, expected: Tensor) -> Tensor:
@@ -25,7 +29,7 @@ def output_errors(output: Tensor, expected: Tensor) -> Tensor:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WorstCase:
-    """An input, and the output at `token` that the model gives when it runs on that input alone."""
+    """An input, and output number `token` of the model when it runs on that input alone."""
 
     inputs: Mapping[str, Any]
     token: int
@@ -44,6 +48,57 @@ class WorstCase:
             expected=expected[token].item(),
             error=error.item(),
         )
+
+
+class Searcher(Protocol):
+    """Keeps the worst input found so far."""
+
+    worst: WorstCase
+
+    def at_random(self, count: int) -> float:
+        """Try about `count` more inputs."""
+
+
+def last_resort(
+    search: Searcher, goal: Goal, upper: float | None, obstacle: str | None
+) -> tuple[float | None, str | None]:
+    """Search on while nothing is decided, and withdraw a bound that a run contradicts."""
+    for _ in range(_LAST_RESORT_ROUNDS):
+        verdict = ErrorBounds(lower=search.worst.error, upper=upper).verdict(goal.tolerance)
+        if verdict != Verdict.UNDECIDED or time.monotonic() > goal.deadline:
+            break
+        search.at_random(_LAST_RESORT_SAMPLES)
+    if upper is not None and not search.worst.error <= upper < math.inf:
+        return None, "a run of the model contradicts the bound; please report this"
+    return upper, obstacle
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Region:
+    """Where a model fails, as far as runs of it show."""
+
+    box: Mapping[str, tuple[float, float]]  # holds the failures found around the worst input
+    share: float  # of uniform samples from the whole domain that fail
+    samples: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Measure:
+    """A score of at most 1 at its best place, and the best score with random weights."""
+
+    subject: str
+    place: str
+    score: float
+    control: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MechanismEvidence:
+    """Measured on samples, so it proves nothing and never changes a verdict."""
+
+    routing: tuple[Measure, ...]  # the share of attention on neighbours in the graph
+    probe: tuple[Measure, ...]  # R² of a linear probe for each of BP's quantities
+    interchange: tuple[Measure, ...]  # the share of BP's effect that swapping it has
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -103,6 +158,8 @@ class Evidence:
     dtype: torch.dtype
     domain: str
     rests_on: tuple[str, ...]
+    region: Region | None = None
+    mechanism: MechanismEvidence | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -128,6 +185,8 @@ class Verification(Result):
     worst_case: WorstCase
     weights: WeightMatch
     require_match: bool
+    region: Region | None = None
+    mechanism: MechanismEvidence | None = None
     certificate: Certificate | None = None
 
     @property

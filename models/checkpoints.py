@@ -18,6 +18,7 @@ from bpverify.models.pickles import FILE_SIZE, StandIn, read_pickle
 NESTING = Limit(32, "levels of nesting")
 ENTRIES = Limit(1_000_000, "entries")
 
+_MODEL = "bpverify.model"
 _WRAPPERS = re.compile(r"(?<![^.])(?:module|_orig_mod)\.")
 _TRAINING_STATE = re.compile(
     r"(^|_)(opt|optim\w*|sched\w*|scaler|rng|seed|lr|step|iter\w*|epoch|loss|mae|metric|history)s?"
@@ -25,14 +26,31 @@ _TRAINING_STATE = re.compile(
 )
 
 
-def write_checkpoint(module: nn.Module, path: StrPath) -> None:
-    """Save a module's weights: with `torch.save` for .pt and .pth, and otherwise as safetensors."""
+def write_checkpoint(module: nn.Module, path: StrPath, model: str | None = None) -> None:
+    """Save a module's weights: with `torch.save` for .pt and .pth, and otherwise as safetensors.
+
+    A safetensors file also records the name of a built-in `model`.
+    """
     tensors = {name: each.cpu().contiguous() for name, each in module.state_dict().items()}
     if Path(path).suffix.lower() in (".pt", ".pth"):
         torch.save(tensors, stream := io.BytesIO())
         write_atomically(path, stream.getvalue())
     else:
-        write_atomically(path, safetensors.torch.save(tensors))
+        write_atomically(path, safetensors.torch.save(tensors, {_MODEL: model} if model else None))
+
+
+def _is_safetensors(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return stream.read(9)[8:] == b"{"  # a JSON header follows its 8-byte length
+
+
+def recorded_model(path: StrPath) -> str | None:
+    """The built-in model that `write_checkpoint` named, in a file that `read_tensors` accepts."""
+    if not _is_safetensors(Path(path)):
+        return None
+    with safetensors.safe_open(path, "pt") as stored:
+        name: str | None = (stored.metadata() or {}).get(_MODEL)
+    return name
 
 
 def read_tensors(path: StrPath) -> dict[str, Tensor]:
@@ -41,9 +59,7 @@ def read_tensors(path: StrPath) -> dict[str, Tensor]:
     if not file.is_file():
         raise InputError("it is a folder, not a checkpoint" if file.is_dir() else "no such file")
     FILE_SIZE.check(file.stat().st_size, "the file")
-    with file.open("rb") as stream:
-        is_safetensors = stream.read(9)[8:] == b"{"  # a JSON header follows its 8-byte length
-    if not is_safetensors:
+    if not _is_safetensors(file):
         return _flatten(read_pickle(file))
     try:
         return safetensors.torch.load_file(file)

@@ -6,6 +6,11 @@ import numpy as np
 import torch
 
 import bpverify
+from bpverify.checks.subjects import Request
+
+
+def load_subject(source, key=None):
+    return Request(key=key).subject(source)
 
 
 def constructed(tokens=8, dtype=torch.float32, **options):

@@ -6,15 +6,39 @@ from typing import Annotated, Any
 import typer
 
 import bpverify
-from bpverify.cli.common import JsonFlag, Seed, finish
+from bpverify.cli.common import Cluster, Device, JsonFlag, Seed, assignments, finish
+from bpverify.core.errors import InputError
 
 
 def verify(
     checkpoints: Annotated[list[Path], typer.Argument(help="safetensors or torch.save files.")],
-    task: Annotated[str, typer.Option(help="What the model should compute.")] = "gather-update",
+    task: Annotated[
+        str | None,
+        typer.Option(
+            help="gather-update (the default), two-variable, update-belief, FILE.py:NAME, "
+            "or a Bayesian network's file."
+        ),
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="FILE.py:NAME", help="Makes the module to load into.")
+    ] = None,
     tolerance: Annotated[
         float | None, typer.Option(help="The largest error allowed. Default: 0.01.")
     ] = None,
+    tighten: Annotated[
+        float | None, typer.Option(help="Find the worst error to within this factor, as 1.25.")
+    ] = None,
+    ranges: Annotated[
+        list[str] | None,
+        typer.Option("--range", metavar="NAME=LOW:HIGH", help="Narrow an input; NAME=X fixes it."),
+    ] = None,
+    parts: Annotated[
+        list[str] | None,
+        typer.Option("--part", metavar="ROLE=SUBMODULE", help="Name a part, to match its weights."),
+    ] = None,
+    mechanism: Annotated[
+        bool, typer.Option("--mechanism", help="Gather evidence on whether the inside does BP.")
+    ] = False,
     time_limit: Annotated[float, typer.Option(help="Seconds before giving up.")] = 600,
     require_match: Annotated[
         bool, typer.Option("--require-match", help="Fail unless the weights are BP's too.")
@@ -28,13 +52,22 @@ def verify(
     key: Annotated[
         str | None, typer.Option(help="Which model, in a checkpoint that holds several.")
     ] = None,
+    device: Device = "cpu",
+    cluster: Cluster = None,
     seed: Seed = 0,
     as_json: JsonFlag = False,
 ) -> None:
     """Certify a checkpoint's worst error, or refute it."""
     options: dict[str, Any] = dict(  # noqa: C408
         task=task,
+        model=model,
         tolerance=tolerance,
+        tighten=tighten,
+        ranges={name: _span(name, text) for name, text in assignments("--range", ranges).items()},
+        parts=assignments("--part", parts),
+        mechanism=mechanism,
+        device=device,
+        cluster=cluster,
         time_limit=time_limit,
         require_match=require_match,
         certificate=certificate,
@@ -45,6 +78,14 @@ def verify(
     if len(checkpoints) > 1:
         finish(bpverify.verify_all(checkpoints, **options), as_json)
     finish(bpverify.verify(checkpoints[0], **options), as_json)
+
+
+def _span(name: str, text: str) -> tuple[float, float]:
+    low, colon, high = text.partition(":")
+    try:
+        return float(low), float(high if colon else low)
+    except ValueError as error:
+        raise InputError(f"--range {name} needs LOW:HIGH or one number, not {text!r}") from error
 
 
 def demo(seed: Seed = 0, as_json: JsonFlag = False) -> None:

@@ -8,8 +8,8 @@ from bpverify.core.result import Result
 from bpverify.report.terminal import to_text
 
 if TYPE_CHECKING:
+    from bpverify.checks.subjects import Source
     from bpverify.checks.verification import Verification
-    from bpverify.checks.verify import Source
 
 Outcome = TypeVar("Outcome", bound=Result)
 

@@ -1,5 +1,6 @@
 """A proven bound on |layer − reference| in a box of inputs: attention, then the FFN."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -102,11 +103,17 @@ class GatherUpdateProblem:
     domain: Interval
     clamp: float
     search: Search
+    far: float = math.inf
 
     @property
     def batch(self) -> int:
         """How many boxes to bound at once."""
         return batch_size(self.tables.tokens)
+
+    @property
+    def cases(self) -> int:
+        """The query's states."""
+        return self.tables.tokens**3
 
     def roots(self) -> Iterator[Boxes]:
         """The whole domain."""
@@ -122,8 +129,10 @@ class GatherUpdateProblem:
 
     def bound(self, boxes: Boxes, goal: float) -> tuple[Tensor, Tensor]:
         """Spend more on the boxes that stay above `goal`, and the most on the narrow ones."""
-        upper, axis = self._bound(boxes, Effort.COARSE)
-        narrow = (boxes.hi.logit() - boxes.lo.logit()).gather(1, axis[:, None])[:, 0] < 1
+        upper, looseness = self._bound(boxes, Effort.COARSE)
+        narrow = (boxes.hi.logit() - boxes.lo.logit()).gather(1, looseness.argmax(1, keepdim=True))[
+            :, 0
+        ] < 1
         finest_batch = min(_FINE_BATCH, _WIRINGS // self.tables.tokens**2)
         for effort, eligible, batch in (
             (Effort.FINE, True, _FINE_BATCH),
@@ -131,9 +140,9 @@ class GatherUpdateProblem:
         ):
             above = (~(upper <= goal) & eligible).nonzero()[:, 0]
             for part in above.split(batch) if len(above) else ():
-                tighter, axis[part] = self._bound(boxes[part], effort)
+                tighter, looseness[part] = self._bound(boxes[part], effort)
                 upper[part] = upper[part].fmin(tighter)
-        return upper, axis
+        return upper, looseness
 
     def _bound(self, boxes: Boxes, effort: Effort) -> tuple[Tensor, Tensor]:
         """The FFN is bounded on cells: [cell, slot, box], then [cell, cell, box]."""
@@ -166,16 +175,16 @@ class GatherUpdateProblem:
         gap += (-wanted_bias + tables.bias).widened(error)
         upper = output_gap(_pairs(wanted_logits, wanted_bias), gap).amax((0, 1))
         leak = (slope.hi.amax(0) * (tables.value[..., 0].abs() @ stray)).sum(0) / (4 * upper)
-        return upper + rounding.output, self._axis(attention, leak)
+        return upper + rounding.output, self._looseness(attention, leak)
 
-    def _axis(self, attention: Attention, leak: Tensor) -> Tensor:
-        """The loosest belief. The query's own matters as far as the gap is stray attention's."""
+    def _looseness(self, attention: Attention, leak: Tensor) -> Tensor:
+        """[box, named]. The query's own belief matters as far as the gap is stray attention's."""
         lo, hi = attention.belief.lo, attention.belief.hi
         is_target = torch.zeros_like(lo).scatter_(0, attention.owner, 1.0)
         looseness = (hi.logit() - lo.logit()) * is_target
         moves_scores = by_group(self.tables.score[0]).abs().amax(-1).sum(-1).max()
         looseness[0] += (hi - lo)[0] * (0.5 + 4 * moves_scores) * leak.nan_to_num().clamp(0.01, 1)
-        return looseness.T.contiguous().argmax(1)
+        return looseness.T.contiguous()
 
 
 def _cells(belief: Interval, count: int) -> Interval:

@@ -1,15 +1,12 @@
 """The stages of verifying a gather-update layer: search, match, then bound."""
 
-import math
-import time
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import nn
 
 from bpverify.bridge.specification import Specification
-from bpverify.checks.branch_and_bound import ErrorBounds, Goal, bracket
+from bpverify.checks.branch_and_bound import Goal, bracket
 from bpverify.checks.gather_update.bound import GatherUpdateProblem
 from bpverify.checks.gather_update.matching import match_weights
 from bpverify.checks.gather_update.reference import log_odds_form
@@ -17,12 +14,10 @@ from bpverify.checks.gather_update.rounding import bound_rounding
 from bpverify.checks.gather_update.search import Search
 from bpverify.checks.gather_update.tables import Tables
 from bpverify.checks.intervals import Interval
-from bpverify.checks.verification import Evidence
-from bpverify.core.result import Verdict
+from bpverify.checks.verification import Evidence, last_resort
 from bpverify.models.gather_update import GatherUpdate, GatherUpdateTask
 
 _SAMPLES = 20_000
-_LAST_RESORT_ROUNDS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +25,7 @@ class Subject:
     """Weights, the function that stands for them, and why the two might differ."""
 
     layer: GatherUpdate
-    run: Callable[[Tensor, Tensor], Tensor]
+    run: nn.Module
     doubt: str | None = None
 
 
@@ -96,13 +91,7 @@ def examine(subject: Subject, specification: Specification, goal: Goal, seed: in
     if subject.doubt:
         upper = None
 
-    for _ in range(_LAST_RESORT_ROUNDS):
-        verdict = ErrorBounds(lower=search.worst.error, upper=upper).verdict(goal.tolerance)
-        if verdict != Verdict.UNDECIDED or time.monotonic() > goal.deadline:
-            break
-        search.at_random(5 * _SAMPLES)
-    if upper is not None and not search.worst.error <= upper < math.inf:
-        upper, obstacle = None, "a run of the model contradicts the bound; please report this"
+    upper, obstacle = last_resort(search, goal, upper, obstacle)
     return Evidence(
         worst_case=search.worst,
         upper=upper,

@@ -10,8 +10,8 @@ import pytest
 import torch
 from safetensors.torch import save, save_file
 
-from bpverify.checks.verify import load_subject
 from tests import layers
+from tests.layers import load_subject
 
 WEIGHTS = layers.constructed(3)
 

@@ -13,8 +13,8 @@ from bpverify.bridge.specification import shipped_specification
 from bpverify.checks.branch_and_bound import Boxes
 from bpverify.checks.gather_update.attention import Effort
 from bpverify.checks.gather_update.check import build_problem, build_search
-from bpverify.checks.verify import load_subject
 from tests import layers
+from tests.layers import load_subject
 
 
 def problem_of(weights):

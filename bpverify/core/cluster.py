@@ -1,0 +1,71 @@
+"""Where parallel work runs: a Dask cluster, local or the user's own."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias, Union
+
+from bpverify.core.errors import InputError
+from bpverify.core.limits import Limit
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Cluster: TypeAlias = Union[int, str, "Client"]
+"""A number of local Dask workers, a scheduler's address, or a Dask client."""
+
+LOCAL_WORKERS = Limit(256, "workers")
+_CONNECT_SECONDS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Workers:
+    """An executor, and how many items it works on at once."""
+
+    executor: Executor
+    count: int
+
+
+@contextmanager
+def connect(cluster: Cluster | None) -> Iterator[Workers | None]:
+    """The cluster's workers. A local one listens on loopback only, and has no dashboard."""
+    if cluster is None:
+        yield None
+        return
+    try:
+        from distributed import Client, KilledWorker, LocalCluster
+    except ImportError as error:
+        raise InputError("a cluster needs Dask: pip install 'bpverify[cluster]'") from error
+    with ExitStack() as stack:
+        if isinstance(cluster, Client):
+            client = cluster
+        elif str(cluster).lstrip("-").isdecimal():
+            if int(cluster) < 1:
+                raise InputError("a cluster needs at least one worker")
+            LOCAL_WORKERS.check(int(cluster), "the local cluster")
+            local = LocalCluster(
+                n_workers=int(cluster),
+                threads_per_worker=1,
+                processes=True,
+                host="127.0.0.1",
+                protocol="tcp",
+                dashboard_address=None,
+                silence_logs=logging.CRITICAL,
+                env={"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // int(cluster), 1))},
+            )
+            client = stack.enter_context(Client(stack.enter_context(local), set_as_default=False))
+        else:
+            try:
+                client = Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)
+            except (OSError, ValueError) as error:
+                raise InputError(f"cannot reach a Dask scheduler at {cluster}: {error}") from error
+            stack.enter_context(client)
+        try:
+            yield Workers(client.get_executor(pure=False), max(sum(client.nthreads().values()), 1))
+        except KilledWorker as error:
+            raise InputError("the cluster's workers keep dying, perhaps out of memory") from error

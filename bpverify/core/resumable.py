@@ -1,0 +1,126 @@
+"""The one resumable `map`: finished items go to a journal, so an interrupted run skips them."""
+
+import hashlib
+import os
+import pickle
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, as_completed
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from bpverify.core.errors import InputError
+from bpverify.core.files import cache_folder
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+_WRITE_EVERY = 1.0  # seconds
+
+
+def fingerprint(*parts: object) -> str:
+    """A hash of bytes, and of the `repr` of anything else."""
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(hashlib.sha256(part if type(part) is bytes else repr(part).encode()).digest())
+    return digest.hexdigest()
+
+
+@cache
+def _own_code() -> str:
+    """Work that other code did is never resumed."""
+    walk = os.walk(Path(__file__).parents[1], followlinks=True)
+    files = [Path(folder, name) for folder, _, names in walk for name in names]
+    return fingerprint(*(f.read_bytes() for f in sorted(files) if f.suffix in (".py", ".json")))
+
+
+@dataclass
+class Journal:
+    """A run's finished items. If its file cannot be used, the run goes on without it."""
+
+    path: Path | None
+    keep: bool = False  # set by a run that ends with work left, such as one out of time
+    _earlier: dict[str, bytes] = field(default_factory=dict)
+    _unwritten: dict[str, bytes] = field(default_factory=dict)
+    _written_at: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        if self.path and self.path.exists():
+            with suppress(sqlite3.Error), closing(sqlite3.connect(self.path)) as database:
+                self._earlier = dict(database.execute("SELECT key, value FROM done"))
+
+    def map(
+        self,
+        function: Callable[[Item], Value],
+        items: Sequence[Item],
+        key: Callable[[Item], str | None],
+        executor: Executor | None = None,
+        final: Callable[[Value], bool] = lambda value: True,
+        on_progress: Callable[[int], None] = lambda count: None,
+    ) -> list[Value]:
+        """`function` of each item, in order.
+
+        A key must cover all that the value depends on, beside the run's own name. An item with no
+        key, or whose value is not `final`, is done again by the next run.
+        """
+        keys = [key(item) for item in items]
+        values: dict[int, Any] = {
+            place: pickle.loads(self._earlier[each])
+            for place, each in enumerate(keys)
+            if each is not None and each in self._earlier
+        }
+        left = {place: item for place, item in enumerate(items) if place not in values}
+        for place, value in _as_finished(function, left, executor):
+            values[place] = value
+            if self.path and (name := keys[place]) is not None and final(value):
+                self._unwritten[name] = pickle.dumps(value)
+            if time.monotonic() > self._written_at + _WRITE_EVERY:
+                self.write()
+            on_progress(len(values))
+        return [values[place] for place in range(len(items))]
+
+    def write(self) -> None:
+        """Put what is finished on disk."""
+        if self.path and self._unwritten:
+            with suppress(sqlite3.Error), closing(sqlite3.connect(self.path)) as database, database:
+                database.execute("CREATE TABLE IF NOT EXISTS done (key PRIMARY KEY, value)")
+                database.executemany("REPLACE INTO done VALUES (?, ?)", self._unwritten.items())
+        self._unwritten, self._written_at = {}, time.monotonic()
+
+
+def _as_finished(
+    function: Callable[[Item], Value], items: dict[int, Item], executor: Executor | None
+) -> Iterator[tuple[int, Value]]:
+    if executor is None:
+        yield from ((place, function(item)) for place, item in items.items())
+        return
+    futures = {executor.submit(function, item): place for place, item in items.items()}
+    try:
+        yield from ((futures[each], each.result()) for each in as_completed(futures))
+    finally:
+        for each in futures:
+            each.cancel()
+
+
+@contextmanager
+def resumable(name: str | None) -> Iterator[Journal]:
+    """The journal of the run called `name`, which is deleted once the run is complete."""
+    path = None
+    with suppress(InputError):
+        path = name and cache_folder("runs") / f"{fingerprint(name, _own_code())}.sqlite"
+    journal = Journal(path or None)
+    try:
+        yield journal
+    except BaseException:
+        journal.keep = True
+        raise
+    finally:
+        if journal.keep:
+            journal.write()
+        elif journal.path:
+            with suppress(OSError):
+                journal.path.unlink()

@@ -1,0 +1,176 @@
+"""Sums and products of forms. A plain tensor among the operands is an exact constant."""
+
+import torch
+from torch import Tensor
+
+from bpverify.checks.modules.forms import Form
+
+_LONG_CONTRACTION = 8
+
+
+def aligned(a: Form, b: Form) -> tuple[Form, Form]:
+    """Two forms with as many axes each, the one with more terms first."""
+    ndim = max(len(a.shape), len(b.shape))
+    a, b = a.lifted(ndim), b.lifted(ndim)
+    return (a, b) if len(a.terms) >= len(b.terms) else (b, a)
+
+
+def add(a: Form, b: Form) -> Form:
+    """a + b."""
+    a, b = aligned(a, b)
+    count = len(b.terms)
+    terms = a.terms.new_empty(len(a.terms), *torch.broadcast_shapes(a.slack.shape, b.slack.shape))
+    torch.add(a.terms[:count], b.terms, out=terms[:count])
+    terms[count:] = a.terms[count:]
+    return a.basis.rounded(terms, a.slack + b.slack, a.size + b.size, 1)
+
+
+def affine(x: Form, scale: Tensor | float, shift: Tensor | float = 0.0) -> Form:
+    """scale·x + shift, for constants that may be rounded once. They may differ by box."""
+    scale, shift = (
+        torch.as_tensor(each, dtype=x.slack.dtype, device=x.slack.device) for each in (scale, shift)
+    )
+    terms = x.terms * torch.broadcast_tensors(scale, shift)[0]
+    terms[0] += shift
+    return x.basis.rounded(terms, x.slack * scale.abs(), x.size * scale.abs() + shift.abs(), 3)
+
+
+def total(x: Form, axes: tuple[int, ...], scale: float = 1.0) -> Form:
+    """scale·Σx over negative `axes`, which are kept."""
+    count = x.shape.numel() // x.slack[:1].sum(axes).numel()
+    terms, slack, size = (each.sum(axes, keepdim=True) for each in (x.terms, x.slack, x.size))
+    return x.basis.rounded(terms * scale, slack * scale, size * max(scale, 1.0), count + 2)
+
+
+def centred(x: Form, axis: int, weights: Tensor | None = None) -> tuple[Form, Form]:
+    """x − m and m, where m is a weighted mean of x's terms along a negative axis.
+
+    m has no slack, so it is an exact function of the basis, and x − m keeps x's own slack.
+    """
+    mean = (x.terms.mean if weights is None else (x.terms * weights).sum)(axis, keepdim=True)
+    shift = Form(x.basis, mean, torch.zeros_like(mean[0]))
+    return x.basis.rounded(x.terms - mean, x.slack, x.size + shift.size, 0), shift
+
+
+def linear(x: Form, weight: Tensor, bias: Tensor | None = None) -> Form:
+    """x @ weight + bias, for constants [..., in, out] and [out]."""
+    x.share_slack()
+    x = x.lifted(weight.ndim) if weight.ndim > 2 else x
+    terms = x.terms @ weight
+    magnitudes = weight.abs() + torch.finfo(weight.dtype).tiny / x.basis.error(0)
+    slack, size = torch.stack([x.slack, x.size]) @ magnitudes
+    if bias is not None:
+        terms[0] += bias
+        size = size + bias.abs()
+    return x.basis.rounded(terms, slack, size, x.shape[-1] + 1)
+
+
+def _with_products(terms: Tensor, products: Tensor, like: Form) -> Tensor:
+    """Add the products [i, j, box, ...] of first-order terms, and return the slack they leave."""
+    basis = like.basis
+    if not basis.quadratic:
+        return products.abs().sum((0, 1))
+    table = products.reshape(basis.inputs**2, terms[0].numel())
+    terms[: basis.polynomial] += (basis.products @ table).view(-1, *terms.shape[1:])
+    return terms.new_zeros(())
+
+
+def multiply(a: Form, b: Form) -> Form:
+    """a·b elementwise. What is of third order, or holds two symbols, becomes slack."""
+    a, b = aligned(a, b)
+    terms = a.terms * b.centre
+    terms[1 : len(b.terms)].addcmul_(b.terms[1:], a.centre)
+    slack = a.slack * b.centre.abs() + b.slack * a.centre.abs()
+    slack += a.linear * b.higher + a.higher * b.radius
+    slack += _with_products(terms, a.slopes[:, None] * b.slopes, a)
+    return a.basis.rounded(terms, slack, a.size * b.size, 4 + 2 * a.basis.inputs)
+
+
+def quadratic(x: Form, value: Tensor, slope: Tensor, curvature: Tensor, error: Tensor) -> Form:
+    """value + slope·d + curvature·d² ± error, where d = x − its centre. All are [box, ...].
+
+    With d = l + h for the first-order part l, d² − l² = 2lh + h², and h² lies in [0, max h²].
+    """
+    value, slope, curvature, error = (each.to(x.slack) for each in (value, slope, curvature, error))
+    terms = x.terms * slope
+    half_square = x.higher.square() / 2
+    terms[0] = value + curvature * half_square
+    slack = (
+        x.slack * slope.abs() + curvature.abs() * (2 * x.linear * x.higher + half_square) + error
+    )
+    slack += _with_products(terms, x.slopes[:, None] * (x.slopes * curvature), x)
+    size = value.abs() + (slope.abs() + curvature.abs() * x.radius) * x.radius
+    return x.basis.rounded(terms, slack, size, 4 + x.basis.inputs)
+
+
+def _all_pairs(a: Tensor, b: Tensor) -> Tensor:
+    """Each term [s, box, ..., m, c] times each [t, box, ..., c, n], as [s, t, box, ..., m, n]."""
+    product = a.movedim(0, -3).flatten(-3, -2) @ b.movedim(0, -3).mT.flatten(-3, -2).mT
+    product = product.unflatten(-1, (len(b), b.shape[-1])).unflatten(-3, (len(a), a.shape[-2]))
+    pairs: Tensor = product.movedim((-4, -2), (0, 1))
+    return pairs
+
+
+def contract(a: Form, b: Form) -> Form:
+    """a @ b, for forms with at least two axes each.
+
+    Over a long axis, the third-order terms are multiplied out before their sizes are added up,
+    so that they cancel as they do in the model.
+    """
+    ndim, length, head = max(len(a.shape), len(b.shape)), a.shape[-1], 1 + a.basis.inputs
+    a, b = a.lifted(ndim), b.lifted(ndim)
+    long = length >= _LONG_CONTRACTION
+    left = _all_pairs(a.terms[: head if long else 1], b.terms)
+    right = (
+        left.mT
+        if a.terms.data_ptr() == b.terms.data_ptr()
+        and a.terms.stride() == b.terms.mT.stride()
+        and a.shape == b.terms.mT.shape[2:]
+        else _all_pairs(b.terms[: head if long else 1].mT, a.terms.mT).mT
+    )
+    terms = left.new_zeros(max(len(a.terms), len(b.terms)), *left.shape[2:])
+    terms[: len(b.terms)] = left[0]
+    terms[1 : len(a.terms)] += right[0, 1:]
+    slack = a.centre.abs() @ b.slack + a.slack @ b.centre.abs() + a.higher @ b.higher
+    if long:
+        slack += a.linear @ b.slack + a.slack @ b.linear
+        slack += sum(side[1:, head:].abs().sum((0, 1)) for side in (left, right)) * (
+            1 + a.basis.error(head * len(terms))
+        )
+    else:
+        slack += a.linear @ b.higher + a.higher @ b.linear
+    slack += _with_products(terms, left[1:, 1:head] if long else _all_pairs(a.slopes, b.slopes), a)
+    return a.basis.rounded(terms, slack, a.size @ b.size, length + 4 + 2 * a.basis.inputs)
+
+
+def transposed(x: Form) -> Form:
+    """x with its last two axes swapped."""
+    form = Form(x.basis, x.terms.mT, x.slack.mT)
+    vars(form).update(linear=x.linear.mT, higher=x.higher.mT)
+    return form
+
+
+def matmul(a: Form, b: Form) -> Form:
+    """a @ b. What b's rows or columns have in common is taken out first, as attention needs.
+
+    Rows of a that sum to one pass the mean row of b through unchanged. Otherwise the mean column
+    gives the same error to a whole row of the result, where a softmax cancels it.
+    """
+    basis = a.basis
+    a.share_slack()
+    b.share_slack()
+    if a.on_simplex:
+        rest, mean = centred(b, -2)
+        result = add(contract(a, rest), mean)
+    elif b.shape[-1] > 1:
+        rest, mean = centred(b, -1)
+        common = contract(a, mean)
+        common.share_slack()
+        result = add(contract(a, rest), common)
+    else:
+        return contract(a, b)
+    ndim = len(result.shape)
+    size = a.lifted(ndim).size @ b.lifted(ndim).size + (
+        mean.lifted(ndim).size if a.on_simplex else 0
+    )
+    return basis.rounded(result.terms, result.slack, size, a.shape[-1] + 4)

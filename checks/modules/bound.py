@@ -1,0 +1,127 @@
+"""A proven bound on |model − reference| in boxes of a task's inputs."""
+
+import math
+from dataclasses import dataclass
+from functools import reduce
+
+import sympy
+import torch
+from torch import Tensor
+
+from bpverify.checks.branch_and_bound import Boxes
+from bpverify.checks.modules import functions, rules
+from bpverify.checks.modules.forms import Basis, Form
+from bpverify.checks.modules.program import Program
+from bpverify.checks.modules.rules import UnsupportedError
+from bpverify.core.resumable import fingerprint
+
+_SHARD_ELEMENTS, _LEAST_TENSOR, _GPU_FACTOR = 6144, 24, 64
+
+_FOLDED = {
+    sympy.Add: rules.add,
+    sympy.Mul: rules.multiply,
+    sympy.Max: rules.maximum,
+    sympy.Min: rules.minimum,
+}
+_APPLIED = {
+    sympy.exp: functions.exp,
+    sympy.log: functions.log,
+    sympy.tanh: functions.tanh,
+    sympy.Abs: rules.absolute,
+}
+
+
+def enclose(expression: sympy.Expr, known: dict[object, Form], basis: Basis) -> Form:
+    """A form for a SymPy expression. `known` holds its symbols by name, and gains its parts."""
+    key = expression.name if expression.is_Symbol else expression
+    if key in known:
+        return known[key]
+    if expression.is_number and expression.is_extended_real:
+        number = torch.tensor(float(expression.evalf(30)), dtype=torch.float64, device=basis.device)
+        form = basis.exactly(number)
+        form = form.widened(basis.error(0) * form.size)
+    elif expression.is_Pow:
+        base, exponent = expression.args
+        exact = exponent.is_Number and (2 * sympy.Rational(exponent)).is_Integer
+        form = rules.power(
+            enclose(base, known, basis),
+            float(exponent) if exact else enclose(exponent, known, basis),
+        )
+    elif expression.func in _FOLDED:
+        form = reduce(
+            _FOLDED[expression.func], (enclose(each, known, basis) for each in expression.args)
+        )
+    elif expression.func in _APPLIED:
+        form = _APPLIED[expression.func](enclose(expression.args[0], known, basis))
+    else:
+        raise UnsupportedError(f"{expression.func} in the reference")
+    known[key] = form
+    return form
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Bounder:
+    """All that a worker needs to bound boxes. The program returns the judged outputs."""
+
+    program: Program
+    names: tuple[str, ...]  # the real inputs, then the discrete ones
+    references: tuple[sympy.Expr, ...]
+    cases: Tensor  # [case, discrete input]
+    widths: Tensor  # [real input]: of the whole domain
+    dtype: torch.dtype
+    device: torch.device
+
+    @property
+    def shard(self) -> int:
+        """How many boxes to bound at once: few enough to stay in a CPU's cache."""
+        elements = _SHARD_ELEMENTS * (1 if self.device.type == "cpu" else _GPU_FACTOR)
+        return max(1, min(elements // self.program.largest, elements // _LEAST_TENSOR))
+
+    def fingerprint(self) -> str | None:
+        """A hash of all that a bound depends on. None if a user's rule is part of that."""
+        if any(not rule.__module__.startswith("bpverify.") for rule in self.program.rules.values()):
+            return None
+        task = (self.names, sympy.srepr(self.references), self.cases.tolist(), self.widths.tolist())
+        return fingerprint(self.program.fingerprint(), task, self.dtype)
+
+    @torch.no_grad()
+    def outputs_at(self, reals: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+        """The range [1, judged output] of every evaluation at one input [1, real input]."""
+        point = reals.to(self.device)
+        variables = Basis(reals.shape[1], 1, self.dtype, self.device).variables(point, point)
+        lo, hi = self.program.run(variables, choices.to(self.device)).range()
+        return lo.flatten(1).cpu(), hi.flatten(1).cpu()
+
+    @torch.no_grad()
+    def __call__(self, boxes: Boxes) -> tuple[Tensor, Tensor]:
+        """The bound in each box of one case, and how much a cut on each axis would help."""
+        (case,) = boxes.case.unique()
+        choices = self.cases[case].to(self.device)
+        count, inputs = boxes.lo.shape
+        basis = Basis(inputs, count, self.dtype, self.device)
+        reals = basis.variables(boxes.lo.to(self.device), boxes.hi.to(self.device))
+        known: dict[object, Form] = dict(
+            zip(self.names, [*_columns(reals), *map(basis.exactly, choices)], strict=True)
+        )
+        outputs = _columns(self.program.run(reals, choices))
+        errors = [
+            rules.add(output, enclose(reference, known, basis), alpha=-1)
+            for output, reference in zip(outputs, self.references, strict=True)
+        ]
+        for error in errors:
+            error.note_pull()
+        upper = torch.stack([error.size for error in errors]).amax(0).double().cpu()
+        upper = (upper * (1 + basis.error(1))).nan_to_num(math.inf, math.inf)
+        # A little weight on plain width makes sure that every axis is cut in the end.
+        width = ((boxes.hi - boxes.lo) / self.widths).nan_to_num(0.0)
+        pull = basis.pull.T.cpu() / basis.pull.sum(0).cpu()[:, None].clamp(min=1)
+        return upper, pull + 0.1 * width / width.sum(1, keepdim=True)
+
+
+def _columns(x: Form) -> list[Form]:
+    """The elements of x, each as a form of its own."""
+    flat = x.reshaped((x.shape.numel(),))
+    return [
+        Form(x.basis, *each)
+        for each in zip(flat.terms.unbind(-1), flat.slack.unbind(-1), strict=True)
+    ]

@@ -1,0 +1,249 @@
+"""Second-order Taylor forms with noise symbols: enclosures of tensors on a batch of boxes.
+
+Each real input is centre + radius·ξ with ξ in [−1, 1]. A form stands for
+
+    terms[0] + Σ terms[t]·basis[t] ± slack,
+
+where the basis is ξ_i, then ξ_i·ξ_j and 2ξ_i² − 1, then noise symbols. All of them lie in [−1, 1].
+A symbol has one value across all forms, so errors that it carries can cancel; slack is private to
+each element. A form encloses the real-number value and every floating-point evaluation.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from bpverify.checks.intervals import compounded
+
+_QUADRATIC_UP_TO = 8
+"""With more real inputs than this, forms are of first order."""
+
+_NEGLIGIBLE_IN_RADIUS, _NEGLIGIBLE_IN_HIGHER = 0.001, 0.03
+_SHARED_MASS = 0.99
+_SHARED_AT_ONCE = 192
+_MOST_SYMBOLS, _KEPT_SYMBOLS = 1280, 768
+
+
+@dataclass
+class Basis:
+    """What all forms on one batch of boxes share."""
+
+    inputs: int
+    boxes: int
+    dtype: torch.dtype
+    device: torch.device
+    count: int = field(init=False)  # terms in use so far, symbols included
+    pull: Tensor = field(init=False)  # [input, box]: how much each input moves the nonlinearities
+
+    def __post_init__(self) -> None:
+        self.count = self.polynomial
+        self.pull = torch.zeros(self.inputs, self.boxes, dtype=self.dtype, device=self.device)
+
+    @property
+    def quadratic(self) -> bool:
+        """Whether products of two inputs are kept."""
+        return self.inputs <= _QUADRATIC_UP_TO
+
+    @property
+    def polynomial(self) -> int:
+        """The number of terms that are not noise symbols."""
+        return 1 + self.inputs + self.quadratic * math.comb(self.inputs + 1, 2)
+
+    def error(self, roundings: int) -> float:
+        """The relative error of an operation, once in the model and once in its form."""
+        return 2 * compounded(roundings + 1, self.dtype)
+
+    @cached_property
+    def products(self) -> Tensor:
+        """[polynomial term, i·inputs + j]: the product ξ_i·ξ_j in the basis."""
+        k = self.inputs
+        table = torch.zeros(self.polynomial, k, k, dtype=self.dtype, device=self.device)
+        i, j = torch.triu_indices(k, k, device=self.device)
+        term = torch.arange(1 + k, self.polynomial, device=self.device)
+        table[term, i, j] = table[term, j, i] = 1 - (i == j).to(self.dtype) / 2
+        table[0] = torch.eye(k).to(table) / 2
+        return table.flatten(1)
+
+    def exactly(self, value: Tensor) -> Form:
+        """A constant, which is widened if its type holds more digits than the forms do."""
+        terms = self.pull.new_zeros(self.polynomial, self.boxes, *value.shape)
+        terms[0] = value
+        lost = (value.double() - value.to(self.dtype).double()).abs().nan_to_num(0.0)
+        return Form(self, terms, (2 * lost).to(self.dtype).expand_as(terms[0]))
+
+    def variables(self, lo: Tensor, hi: Tensor) -> Form:
+        """The real inputs [input], for boxes from `lo` to `hi` [box, input] in float64."""
+        centre = ((lo + hi) / 2).to(self.dtype)
+        radius = (hi - centre).maximum(centre - lo).to(self.dtype) * (1 + self.error(1))
+        terms = self.pull.new_zeros(self.polynomial, *centre.shape)
+        terms[0], terms[1 : 1 + self.inputs] = centre, radius.diag_embed().transpose(0, 1)
+        return self.rounded(terms, torch.zeros_like(centre), centre.abs() + radius, 1)
+
+    def rounded(self, terms: Tensor, slack: Tensor, size: Tensor, roundings: int) -> Form:
+        """The result of an operation that rounds so often, on partial results of up to `size`.
+
+        The slack also covers underflow, and is infinite wherever the operation could overflow.
+        """
+        error, underflow = self.error(roundings), torch.finfo(self.dtype).tiny ** 0.5
+        slack = torch.add(slack * (1 + error), 2 * size, alpha=error / 2).add_(4 * underflow)
+        return Form(self, terms, slack.expand_as(terms[0]))
+
+
+@dataclass
+class Form:
+    """An enclosure of one tensor of the model, for each box."""
+
+    basis: Basis
+    terms: Tensor  # [term, box, ...]; the symbols made later than its last term count as zero
+    slack: Tensor  # [box, ...]
+    on_simplex: bool = False  # its last axis is the output of a softmax
+
+    @property
+    def shape(self) -> torch.Size:
+        """The shape of the model's tensor."""
+        return self.terms.shape[2:]
+
+    @property
+    def centre(self) -> Tensor:
+        """[box, ...]."""
+        return self.terms[0]
+
+    @property
+    def slopes(self) -> Tensor:
+        """[input, box, ...]."""
+        return self.terms[1 : 1 + self.basis.inputs]
+
+    @cached_property
+    def linear(self) -> Tensor:
+        """The most that the first-order terms add."""
+        return self._total(self.slopes)
+
+    @cached_property
+    def higher(self) -> Tensor:
+        """The most that the second-order terms, the symbols and the slack add."""
+        return self._total(self.terms[1 + self.basis.inputs :], self.slack)
+
+    @cached_property
+    def radius(self) -> Tensor:
+        """No value is further than this from the centre."""
+        return self.linear + self.higher
+
+    @cached_property
+    def size(self) -> Tensor:
+        """No value is larger than this."""
+        return self.centre.abs() + self.radius
+
+    def _total(self, terms: Tensor, more: Tensor | float = 0.0) -> Tensor:
+        return terms.abs().sum(0).add_(more).mul_(1 + self.basis.error(len(terms) + 2))
+
+    def range(self) -> tuple[Tensor, Tensor]:
+        """The least and the greatest value in float64, or NaN where they are not finite."""
+        centre, radius = self.centre.double(), self.radius.double()
+        radius = radius + torch.finfo(torch.float64).eps * (centre.abs() + radius) + 0 * self.size
+        return centre - radius, centre + radius
+
+    def widened(self, slack: Tensor) -> Form:
+        """The same form, with more slack."""
+        return Form(self.basis, self.terms, (self.slack + slack) * (1 + self.basis.error(1)))
+
+    def within(self, lo: Tensor | float, hi: Tensor | float, where: Tensor) -> Form:
+        """Fall back on bounds known to hold `where`, if the slack alone is wider than they are."""
+        lo, hi = (torch.as_tensor(end).to(self.slack) for end in (lo, hi))
+        half = (hi - lo) / 2 + self.basis.error(2) * (hi.abs() + lo.abs())
+        replaced = where & ~(self.slack <= half)
+        if not replaced.any():
+            return self
+        terms = self.terms.where(~replaced, 0)
+        terms[0] = self.centre.where(~replaced, (lo + hi) / 2)
+        return Form(self.basis, terms, self.slack.where(~replaced, half))
+
+    def lifted(self, ndim: int) -> Form:
+        """The same form with leading axes of length one, ready to broadcast."""
+        missing = ndim - len(self.shape)
+        return self.reshaped((1,) * missing + tuple(self.shape)) if missing > 0 else self
+
+    def reshaped(self, shape: tuple[int, ...]) -> Form:
+        """The same elements in another shape."""
+        form = Form(
+            self.basis,
+            self.terms.reshape(*self.terms.shape[:2], *shape),
+            self.slack.reshape(len(self.slack), *shape),
+        )
+        for name in {"linear", "higher"} & vars(self).keys():
+            vars(form)[name] = vars(self)[name].reshape(form.slack.shape)
+        return form
+
+    def padded(self, count: int) -> Tensor:
+        """The terms, with zeros up to `count`."""
+        missing = count - len(self.terms)
+        zeros = self.terms.new_zeros(()).expand(missing, *self.terms.shape[1:])
+        return torch.cat([self.terms, zeros]) if missing else self.terms
+
+    def share_slack(self) -> None:
+        """Turn the largest slack into new symbols, in place, before elements are mixed.
+
+        Slack is mixed by absolute values, which loses a factor of about the square root of the
+        number of elements. Symbols lose nothing but cost time, so slack that is still small is left.
+        """
+        basis, slack = self.basis, self.slack.reshape(len(self.slack), -1)
+        total = slack.sum(1)
+        higher, radius = (each.reshape(slack.shape).sum(1) for each in (self.higher, self.radius))
+        if (
+            not (
+                total / (_NEGLIGIBLE_IN_HIGHER * higher).maximum(_NEGLIGIBLE_IN_RADIUS * radius)
+            ).nanmedian()
+            > 1
+        ):
+            return
+        room = min(slack.shape[1], _SHARED_AT_ONCE)
+        values, places = slack.topk(room)
+        covered = (values.cumsum(1) / total[:, None]).nanmean(0)
+        count = min(int((covered < _SHARED_MASS).sum()) + 1, room)
+        values, places = values[:, :count], places[:, :count]
+        terms = self.terms.new_empty(basis.count + count, *self.slack.shape)
+        terms[: len(self.terms)], terms[len(self.terms) :] = self.terms, 0
+        terms[basis.count :].view(count, *slack.shape).scatter_(
+            2, places.T[..., None], values.T[..., None]
+        )
+        self.terms, self.slack = terms, slack.scatter(1, places, 0.0).reshape(self.slack.shape)
+        basis.count += count
+
+    def note_pull(self) -> None:
+        """Record which inputs move this argument of a nonlinearity, to choose where to cut."""
+        moved = self.slopes.abs().reshape(*self.basis.pull.shape, self.shape.numel()).sum(2)
+        self.basis.pull += (moved / moved.sum(0)).nan_to_num(0.0)
+
+
+def keep_largest_symbols(basis: Basis, live: Iterable[Form]) -> None:
+    """If there are too many symbols, turn each box's smallest into slack and renumber the rest.
+
+    `live` must hold every form that is still to be used. They are changed in place.
+    """
+    first = basis.polynomial
+    if basis.count <= first + _MOST_SYMBOLS:
+        return
+    forms = [*{id(form): form for form in live if len(form.terms) > first}.values()]
+    sizes = [
+        form.padded(basis.count)[first:].reshape(basis.count - first, basis.boxes, -1)
+        for form in forms
+    ]
+    weight = sum(
+        (each.abs().sum(2) for each in sizes),
+        basis.pull.new_zeros(basis.count - first, basis.boxes),
+    )
+    kept = weight.topk(_KEPT_SYMBOLS, 0, sorted=False).indices
+    dropped = torch.ones_like(weight).scatter_(0, kept, 0.0).T[:, None]
+    box = torch.arange(basis.boxes, device=basis.device)
+    for form, symbols in zip(forms, sizes, strict=True):
+        lost = (dropped @ symbols.abs().transpose(0, 1)).reshape(form.slack.shape)
+        form.slack = (form.slack + lost) * (1 + basis.error(basis.count))
+        form.terms = torch.cat(
+            [form.terms[:first], symbols[kept, box].view(_KEPT_SYMBOLS, *form.slack.shape)]
+        )
+    basis.count = first + _KEPT_SYMBOLS

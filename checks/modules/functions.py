@@ -1,0 +1,133 @@
+"""Functions of one variable on forms: a parabola, and a bound on how far the function leaves it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from bpverify.checks.intervals import LIBRARY_ULPS
+from bpverify.checks.modules.arithmetic import quadratic
+from bpverify.checks.modules.forms import Form
+
+_FLOAT64_ERROR = 64 * torch.finfo(torch.float64).eps
+
+
+@dataclass(frozen=True, slots=True)
+class Smooth:
+    """A function with three derivatives. Its callables get float64 tensors.
+
+    `third(lo, hi)` bounds |f‴| on [lo, hi], and is NaN where f is not defined on all of it.
+    `dip` is how far f can lie below both ends of a range; None if it has no such bound. A
+    function that is x times a gate errs by ulps of x, and is marked `gated`.
+    """
+
+    value: Callable[[Tensor], Tensor]
+    third: Callable[[Tensor, Tensor], Tensor]
+    dip: float | None = 0.0
+    gated: bool = False
+
+    def __call__(self, x: Form, least: float | None = None) -> Form:
+        """Enclose f(x), where x is known to be at least `least`.
+
+        The parabola through the three Chebyshev nodes of a range of radius r is within
+        max |f‴|·r³ / 24 of f. Errors in the three values, or in the nodes, grow by under 2.
+        """
+        x.note_pull()
+        lo, hi = x.range()
+        if least is not None:
+            lo, hi = lo.clamp(min=least), hi.clamp(min=least)
+        middle = (lo + hi) / 2
+        radius = ((hi - lo) / 2).maximum(middle.abs() * 1e-9) * (1 + 1e-6) + 1e-100
+        step = radius * math.sqrt(0.75)
+        left, right = middle - step, middle + step
+        ends = self.value(torch.stack([lo, hi]))
+        below, at, above = self.value(torch.stack([left, middle, right]))
+        rise, fall = (above - at) / (right - middle), (at - below) / (middle - left)
+        curvature = (rise - fall) / (right - left)
+        offset = x.centre - middle
+        slope = rise + curvature * (middle - right)
+        size = ends.abs().amax(0).maximum(at.abs()) + (hi.abs() + lo.abs() if self.gated else 0)
+        size += 1.0 if self.dip is None else 0.0
+        library = size * (x.basis.error(2 * LIBRARY_ULPS + 4) / 2 + _FLOAT64_ERROR)
+        third = self.third(middle - radius, middle + radius)
+        lever = offset.abs() * (slope.abs() + curvature.abs() * (offset.abs() + 2 * x.radius))
+        form = quadratic(
+            x,
+            at + offset * (slope + curvature * offset),
+            slope + 2 * curvature * offset,
+            curvature,
+            third * radius**3 * (1.001 / 24) + library + _FLOAT64_ERROR * lever,
+        )
+        if self.dip is None:
+            return form
+        floor, ceiling = ends.amin(0) - self.dip - library, ends.amax(0) + library
+        return form.within(
+            floor, ceiling, ~third.isnan() & (2 * ceiling).to(x.slack).isfinite() & floor.isfinite()
+        )
+
+
+def _nearest_zero(lo: Tensor, hi: Tensor) -> Tensor:
+    return lo.maximum(-hi).clamp(min=0)
+
+
+def _decaying(peak: float, scale: float, rate: float) -> Callable[[Tensor, Tensor], Tensor]:
+    """|f‴(x)| ≤ min(peak, scale·exp(−rate·|x|))."""
+    return lambda lo, hi: (scale * (-rate * _nearest_zero(lo, hi)).exp()).clamp(max=peak)
+
+
+def power(exponent: float) -> Smooth:
+    """x^exponent on positive numbers, or for a negative whole exponent on either side of 0."""
+    factor = abs(exponent * (exponent - 1) * (exponent - 2))
+
+    def third(lo: Tensor, hi: Tensor) -> Tensor:
+        defined = (lo > 0) | ((hi < 0) & float(exponent).is_integer())
+        most = torch.stack([lo, hi]).abs().pow(exponent - 3).amax(0)
+        return (factor * most).where(defined, math.nan)
+
+    return Smooth(lambda x: x.pow(exponent), third)
+
+
+exp = Smooth(torch.exp, lambda lo, hi: hi.exp())
+log = Smooth(torch.log, lambda lo, hi: (2 / lo**3).where(lo > 0, math.nan))
+sigmoid = Smooth(torch.sigmoid, _decaying(0.125, 1, 1))
+tanh = Smooth(torch.tanh, _decaying(2, 16, 2))
+erf = Smooth(torch.erf, _decaying(2.26, 30, 2), gated=True)
+sin = Smooth(torch.sin, _decaying(1, 1, 0), dip=None)
+cos = Smooth(torch.cos, _decaying(1, 1, 0), dip=None)
+silu = Smooth(functional.silu, _decaying(0.31, 2, 0.5), dip=0.28, gated=True)
+gelu = Smooth(functional.gelu, _decaying(0.79, 30, 2), dip=0.18, gated=True)
+gelu_tanh = Smooth(
+    lambda x: functional.gelu(x, approximate="tanh"), _decaying(0.79, 30, 2), dip=0.18, gated=True
+)
+
+
+def kinked(x: Form, below: float) -> Form:
+    """x where it is positive and below·x elsewhere: ReLU for 0, the absolute value for −1.
+
+    On a range scaled to t in [−1, 1], with the share s of it positive, ReLU minus its chord is a
+    tent of depth 2s(1 − s). Adding α(1 − t²) leaves (4α − 2)·s(1 − s) at the kink, and at most
+    (2α − s)² / 4α on the side of s, and likewise for 1 − s. A parabola errs up to four times less
+    than a line, but costs slack of its own, so α is chosen with that cost counted.
+    """
+    x.note_pull()
+    centre, radius = x.centre, x.radius + torch.finfo(x.slack.dtype).tiny
+    s = (0.5 + centre / radius / 2).clamp(0, 1)
+    lesser = s.minimum(1 - s)
+    depth = 4 * s * (1 - s)
+    cost = (x.higher / radius) * 4
+    alpha = (lesser / (2 * (1 - depth + cost).sqrt())).clamp(max=0.5).where(cost < depth, 0)
+    most = ((2 * alpha - lesser).clamp(min=0).square() / (4 * alpha)).nan_to_num(0.0)
+    least = depth * (alpha - 0.5)
+    value = centre.where(s >= 1, radius * s) + radius * ((most + least) / 2 - alpha)
+    error = radius * (most - least) / 2 + x.basis.error(8) * x.size.where(centre > -2 * radius, 0)
+    gain = 1 - below
+    return quadratic(
+        x,
+        below * centre + gain * value,
+        below + gain * s,
+        gain * alpha / radius,
+        abs(gain) * error + abs(below) * x.basis.error(2) * x.size + 0 * x.size,
+    )

@@ -1,0 +1,87 @@
+"""Operations that only move or select elements. One rule serves them all.
+
+The operation is run on the elements' numbers, which tells where each output comes from.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map
+
+from bpverify.checks.modules.forms import Basis, Form
+
+MOVES = frozenset(
+    f"aten.{name}"
+    for name in """
+        _unsafe_view alias cat chunk clone contiguous detach diagonal embedding expand expand_as flatten flip
+        gather index index_select lift_fresh_copy mT movedim narrow permute repeat reshape roll select
+        select_scatter slice slice_scatter split split_with_sizes squeeze stack t transpose
+        unbind unflatten unsqueeze view where masked_fill constant_pad_nd copy tril triu index_put
+    """.split()  # noqa: SIM905
+)
+
+_FILLS = {"aten.where": (1, 2), "aten.masked_fill": (2,), "aten.constant_pad_nd": (2,)}
+"""The arguments that may be a number to fill in. Other operations fill in zero."""
+
+
+def move(
+    name: str,
+    operation: Callable[..., Any],
+    basis: Basis,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Any:
+    """Apply one of `MOVES` to arguments among which are forms."""
+    sources: list[Form] = []
+
+    def numbered(value: Any) -> Any:
+        if isinstance(value, Tensor) and value.is_floating_point():
+            value = basis.exactly(value)
+        if not isinstance(value, Form):
+            return value
+        start = 1 + sum(each.shape.numel() for each in sources)
+        sources.append(value)
+        numbers = torch.arange(start, start + value.shape.numel(), device=basis.device)
+        return numbers.double().view(value.shape)
+
+    arguments = list(tree_map(numbered, args))
+    for place in _FILLS.get(name, ()):
+        if place < len(arguments) and isinstance(arguments[place], int | float):
+            fill = torch.tensor(arguments[place], dtype=torch.float64, device=basis.device)
+            arguments[place] = numbered(fill).item()
+    return tree_map(lambda plan: _gather(sources, plan.long()), operation(*arguments, **kwargs))
+
+
+def _gather(sources: list[Form], plan: Tensor) -> Form:
+    """The elements that `plan` numbers, from 1 through all the sources. 0 stands for zero."""
+    first, shape, plan = sources[0], tuple(plan.shape), plan.flatten()
+    if len(sources) == 1 and len(plan) and plan.min() > 0:
+        plan = plan - 1
+        if torch.equal(plan, torch.arange(first.shape.numel(), device=plan.device)):
+            if shape == first.shape:
+                return first
+            form = first.reshaped(shape)
+            form.on_simplex = first.on_simplex and shape[-1:] == first.shape[-1:]
+            return form
+        flat = first.reshaped((first.shape.numel(),))
+        terms, slack = flat.terms, flat.slack
+    else:
+        zero = first.basis.exactly(first.slack.new_zeros(1))
+        flats = [each.reshaped((each.shape.numel(),)) for each in (zero, *sources)]
+        count = max(len(each.terms) for each in flats)
+        terms = torch.cat([each.padded(count) for each in flats], -1)
+        slack = torch.cat([each.slack for each in flats], -1)
+
+    # Whole runs of neighbours are copied at once, which is several times faster.
+    breaks = (plan.diff() != 1).nonzero()[:, 0] + 1
+    run = math.gcd(
+        terms.shape[-1], len(plan), *plan[:1].tolist(), *breaks.tolist(), *plan[breaks].tolist()
+    )
+    starts = plan[::run] // run
+    terms, slack = (
+        each.unflatten(-1, (-1, run)).index_select(-2, starts) for each in (terms, slack)
+    )
+    return Form(first.basis, terms.view(*terms.shape[:2], *shape), slack.view(len(slack), *shape))
