@@ -9,6 +9,7 @@ import typer
 from bpverify.cli.claims import claims
 from bpverify.cli.derive import derive
 from bpverify.cli.models import construct, train
+from bpverify.cli.networks import hallucinations, implicit, infer
 from bpverify.cli.proofs import proofs
 from bpverify.cli.verify import demo, verify
 from bpverify.core.errors import InputError
@@ -24,6 +25,9 @@ app.command()(demo)
 app.command()(verify)
 app.command()(construct)
 app.command()(train)
+app.command()(infer)
+app.command()(hallucinations)
+app.command()(implicit)
 app.command()(proofs)
 app.command()(claims)
 app.command(context_settings={"ignore_unknown_options": True})(derive)  # may start with a minus

@@ -12,11 +12,11 @@ from typing import BinaryIO
 
 import numpy as np
 
-from bpverify.bridge.specification import shipped_specification
 from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath, atomic_output
 from bpverify.core.progress import stage
 from bpverify.core.result import UNSERIALISED, Finding, Result, Verdict
+from bpverify.models.networks.claimed import column_heading
 from bpverify.models.networks.engine import Beliefs, Engine
 from bpverify.models.networks.evidence import (
     Batch,
@@ -30,7 +30,7 @@ from bpverify.models.networks.graph import Schedule
 from bpverify.models.networks.kernels import Flags
 from bpverify.models.networks.network import Floats, Integers, Network
 from bpverify.models.networks.reading import read_network
-from bpverify.models.networks.steps import CONSTRUCTION
+from bpverify.models.networks.steps import theorems
 
 _BATCH_NUMBERS, _BATCH_CELLS, _BATCH_CASES = 2**21, 2**30, 2**14
 _NAMED_OBSERVATIONS = 40
@@ -89,19 +89,22 @@ def infer(
     `output`, they are streamed to that CSV file and not kept. `memory` is a limit in bytes.
     Raises InputError for impossible evidence.
     """
+    if output is not None:
+        inputs = (Path(each) for each in (source, evidence_file) if isinstance(each, str | Path))
+        if any(each.resolve() == Path(output).resolve() for each in inputs):
+            raise InputError(f"cannot write {output}: it is an input")
     schedule = Schedule(damping=damping, iterations=iterations, tolerance=tolerance)
     network = read_network(source)
     engine = Engine(network, schedule if loopy else None, device=device, memory=memory)
     log_partition = engine.log_partition
     kept, logs, settled = [np.empty((0, network.width))], [], []
-    blank: list[int] = []
+    notes: list[str] = []
     rounds = count = 0
     with ExitStack() as stack:
         stream = None if output is None else stack.enter_context(atomic_output(output))
         advance = stack.enter_context(stage("Inferring")) if evidence_file else None
-        for batch in _batches(engine, cases, evidence_file, blank):
-            found = engine.run(batch.observed)
-            _refuse_impossible(engine, batch, found, evidence_file)
+        for batch in evidence_batches(engine, cases, evidence_file, notes):
+            found = infer_batch(engine, batch, evidence_file)
             settled.append(engine.settled(found))
             logs.append(np.where(settled[-1], found.log_weight - log_partition, np.nan))
             if stream:
@@ -111,17 +114,9 @@ def infer(
             rounds, count = max(rounds, int(found.rounds.max())), count + len(batch.observed)
             if advance:
                 advance(batch.share, f"{count:,} cases")
-        if not count:
-            raise InputError(f"{evidence_file or 'the list of evidence'} holds no cases")
     beliefs = kept[1] if len(kept) == 2 else np.concatenate(kept)
     case_converged = np.concatenate(settled)
     unsettled = count - int(case_converged.sum())
-    notes = []
-    if blank:
-        notes.append(
-            f"{len(blank):,} empty row(s) of separators, the first on line {blank[0]}, "
-            "count as cases with nothing observed"
-        )
     if loopy:
         method = f"loopy belief propagation, {rounds:,} rounds with damping {damping:g}"
         outcome = f"{unsettled:,} of {count:,} cases still change by {tolerance:g} or more"
@@ -138,7 +133,7 @@ def infer(
         verdict=Verdict.UNDECIDED if unsettled else Verdict.HOLDS,
         summary=f"Posteriors of {len(network.states):,} variables in {count:,} case(s){written}",
         findings=tuple(findings),
-        rests_on=() if loopy else shipped_specification().constructions[CONSTRUCTION].theorems,
+        rests_on=() if loopy else theorems(),
         exact=not loopy,
         converged=not unsettled,
         iterations=rounds if loopy else None,
@@ -152,25 +147,26 @@ def infer(
     )
 
 
-def _batches(
+def evidence_batches(
     engine: Engine,
     cases: Iterable[Evidence] | Evidence | None,
     path: StrPath | None,
-    blank: list[int],
+    notes: list[str],
 ) -> Iterator[Batch]:
-    """All cases. The lines of a file that observe nothing are added to `blank`."""
+    """All cases. What the user should know about a file is added to `notes`."""
     network, cells = engine.network, len(engine.graph.wiring.cells)
     size = max(64, min(_BATCH_NUMBERS // network.width, _BATCH_CELLS // cells, _BATCH_CASES))
     if isinstance(cases, str | Path):
         raise InputError("cases are evidence dictionaries; give a file as evidence_file")
     listed = [cases or {}] if cases is None or isinstance(cases, Mapping) else cases
     if path is None:
-        yield from case_batches(network, listed, size)
+        yield from _some(case_batches(network, listed, size), "the list of evidence")
         return
     common = encode_cases(network, listed, None)
     if len(common) != 1:
         raise InputError("with an evidence file, at most one more dictionary can be given")
-    for batch in file_batches(network, path, size):
+    blank: list[int] = []
+    for batch in _some(file_batches(network, path, size), path):
         seen = batch.observed >= 0
         if batch.unit == "line":
             blank += batch.places[~seen.any(1)].tolist()
@@ -179,9 +175,22 @@ def _batches(
             raise InputError(f"{path}: {place}: {name} contradicts the evidence for all cases")
         np.maximum(batch.observed, common, out=batch.observed)
         yield batch
+    if blank:
+        notes.append(
+            f"{len(blank):,} empty row(s) of separators, the first on line {blank[0]}, "
+            "count as cases with nothing observed"
+        )
 
 
-def _refuse_impossible(engine: Engine, batch: Batch, found: Beliefs, path: StrPath | None) -> None:
+def _some(batches: Iterator[Batch], source: StrPath) -> Iterator[Batch]:
+    if (first := next(batches, None)) is None:
+        raise InputError(f"{source} holds no cases")
+    return chain([first], batches)
+
+
+def infer_batch(engine: Engine, batch: Batch, path: StrPath | None) -> Beliefs:
+    """The answers. Impossible evidence is refused, with the observations that conflict."""
+    found = engine.run(batch.observed)
     for case in np.flatnonzero(np.isneginf(found.log_weight))[:1]:
         conflict = describe(engine.network, _conflict(engine, batch.observed[case]))
         shown = [f"{name}={state}" for name, state in conflict.items()]
@@ -193,6 +202,7 @@ def _refuse_impossible(engine: Engine, batch: Batch, found: Beliefs, path: StrPa
             f"{f'{path}: ' if path else ''}{place}impossible evidence: "
             f"{', '.join(shown)} has probability zero"
         )
+    return found
 
 
 def _conflict(engine: Engine, observed: Integers) -> Integers:
@@ -212,11 +222,6 @@ def _conflict(engine: Engine, observed: Integers) -> Integers:
         if impossible(rest := [other for other in seen if other != variable]):
             seen = rest
     return only(seen)
-
-
-def column_heading(variable: str, state: str) -> str:
-    """The heading of a posterior in a CSV file. No spreadsheet takes it for a formula."""
-    return f"P({variable}={state})"
 
 
 def _write(

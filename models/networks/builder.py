@@ -146,7 +146,9 @@ class NetworkBuilder:
                 raise InputError(f"{each.subject}: {error}") from None
             if len(set(scope)) < len(scope):
                 again = keys[_repeated(scope)]
-                loop = ", which makes a cycle" if each.conditional and scope[-1] in scope[:-1] else ""
+                loop = (
+                    ", which makes a cycle" if each.conditional and scope[-1] in scope[:-1] else ""
+                )
                 raise InputError(f"{each.subject} names {again} twice{loop}")
             table = _checked(each, tuple(sizes[v] for v in scope))
             if each.conditional:
@@ -163,7 +165,9 @@ class NetworkBuilder:
             TopologicalSorter(parents).prepare()
         except CycleError as error:
             cycle = [str(keys[v]) for v in error.args[1][:-1] if v < len(self.states)]
-            raise InputError(f"the network has a cycle: {' -> '.join([*cycle, cycle[0]])}") from None
+            raise InputError(
+                f"the network has a cycle: {' -> '.join([*cycle, cycle[0]])}"
+            ) from None
         return Network(dict(self.states), sizes, tuple(factors), normalised)
 
     def _scaled(self, table: Floats, subject: str, parents: list[_Key]) -> Floats:
@@ -187,7 +191,9 @@ def _checked(table: _Table, shape: tuple[int, ...]) -> Floats:
     size = math.prod(shape)
     if values.size != size:
         axes = " x ".join(map(str, shape))
-        raise InputError(f"{table.subject} has {values.size:,} entries, but needs {size:,} ({axes})")
+        raise InputError(
+            f"{table.subject} has {values.size:,} entries, but needs {size:,} ({axes})"
+        )
     if values.ndim > 1 and values.shape != shape and values.shape[1:] != shape[-1:]:
         raise InputError(f"{table.subject} has the shape {values.shape}, but needs {shape}")
     least, most = values.min(), values.max()

@@ -107,8 +107,8 @@ class Engine:
         if self.schedule is None:
 
             def sweep(part: slice) -> None:
-                outputs = found.beliefs[part], found.log_weight[part], unsafe[part]
-                kernels.sweep(wiring, *tables, observed[part], lanes, *outputs)
+                outputs = found.beliefs[part], found.log_weight[part]
+                kernels.sweep(wiring, *tables, observed[part], lanes, outputs, unsafe[part])
 
             _in_parts(sweep, count, lanes * -(-count // (lanes * threads)), threads)
             return
@@ -118,9 +118,9 @@ class Engine:
         runs = starts(np.bincount(wiring.edge_variable, minlength=len(wiring.state_start) - 1))
 
         def iterate(part: slice) -> None:
-            outputs = found.beliefs[part], found.log_weight[part], unsafe[part], found.change[part]
+            outputs = found.beliefs[part], found.log_weight[part], found.change[part]
             found.rounds[part] = kernels.iterate(
-                wiring, by_variable, runs, *tables, observed[part], settings, *outputs
+                wiring, by_variable, runs, *tables, observed[part], settings, outputs, unsafe[part]
             )
 
         _in_parts(iterate, count, lanes, _cores() if fitting >= lanes * _cores() else 1)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from io import TextIOWrapper
 from itertools import islice
 from pathlib import Path
 
@@ -110,11 +111,11 @@ def file_batches(network: Network, path: StrPath, size: int) -> Iterator[Batch]:
             return
         values = Names({s for states in network.states.values() for s in states}, "state")
         length = Path(path).stat().st_size
-        with Path(path).open(encoding=ENCODING, newline="") as stream:
+        with Path(path).open("rb") as raw, TextIOWrapper(raw, ENCODING, newline="") as stream:
             sheet = read_sheet(stream, network.variables.__contains__, values.__contains__)
             columns = _columns(network, sheet)
             while rows := list(islice(sheet.rows, size)):
-                share = stream.buffer.tell() / length if length else 0.0
+                share = raw.tell() / length if length else 0.0
                 lines = np.array([line for line, _ in rows])
                 yield Batch(_encode_rows(network, columns, rows), lines, "line", share)
 

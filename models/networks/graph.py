@@ -1,4 +1,4 @@
-"""A factor graph that lists only the non-zero rows of its tables: the transformer's fixed wiring."""
+"""A factor graph that lists only the non-zero rows of its tables: the transformer's wiring."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

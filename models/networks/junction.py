@@ -60,7 +60,9 @@ def junction_tree(network: Network, memory: int) -> SparseGraph:
     offset = 0
     for scope, factor in zip(scopes, network.factors, strict=True):
         table = factor.table.reshape([sizes[v] for v in scope])
-        numbers = np.where(table > 0, np.arange(offset, offset + table.size).reshape(table.shape), -1)
+        numbers = np.where(
+            table > 0, np.arange(offset, offset + table.size).reshape(table.shape), -1
+        )
         offset += table.size
         ordered = sorted(scope, key=rank)
         home = cliques[ordered[-1] if scope else order[0]]

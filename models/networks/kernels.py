@@ -55,8 +55,7 @@ def sweep(
     least_entry: Floats,
     observed: Integers,
     lanes: int,
-    beliefs: Floats,
-    log_weight: Floats,
+    outputs: tuple[Floats, Floats],
     unsafe: Flags,
 ) -> None:
     """On a junction tree, run each head once: towards the roots, and then back.
@@ -64,6 +63,7 @@ def sweep(
     On the way back, a separator's posterior over its upward message stands for the downward one.
     """
     state_start, edge_start, row_start, cell_start, _, edge_variable, cells = wiring
+    beliefs, log_weight = outputs
     factors = len(edge_start) - 1
     up, posterior = np.empty((state_start[-1], lanes)), np.empty((state_start[-1], lanes))
     total, least = np.empty((factors, lanes)), np.ones((len(state_start), lanes))
@@ -201,10 +201,8 @@ def iterate(
     least_entry: Floats,
     observed: Integers,
     settings: tuple[float, int, float],
-    beliefs: Floats,
-    log_weight: Floats,
+    outputs: tuple[Floats, Floats, Floats],
     unsafe: Flags,
-    change: Floats,
 ) -> int:
     """Run parallel rounds with a lane for each case, and return their number.
 
@@ -213,6 +211,7 @@ def iterate(
     """
     state_start, edge_start, _, _, slot_start, _, _ = wiring
     damping, iterations, tolerance = settings
+    beliefs, log_weight, change = outputs
     lanes, edges, variables = len(observed), len(by_variable), len(runs) - 1
     likelihood, belief = np.empty((state_start[-1], lanes)), np.empty((state_start[-1], lanes))
     mu, nu = np.ones((slot_start[-1], lanes)), np.empty((slot_start[-1], lanes))

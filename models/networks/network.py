@@ -92,15 +92,17 @@ class Network:
         return [Names(states, f"state of {name}") for name, states in self.states.items()]
 
     @cached_property
-    def columns(self) -> dict[str, slice]:
-        """Where each variable lies in a row that lists all states of all named variables."""
-        ends = accumulate(self.sizes)
-        return {
-            name: slice(end - len(states), end)
-            for (name, states), end in zip(self.states.items(), ends, strict=False)
-        }
+    def offsets(self) -> list[int]:
+        """Where each variable starts in a row that lists all states of all named variables."""
+        return list(accumulate(self.sizes[: len(self.states) - 1], initial=0))
 
-    @property
+    @cached_property
+    def columns(self) -> dict[str, slice]:
+        """Where each variable lies in that row."""
+        placed = zip(self.states.items(), self.offsets, strict=True)
+        return {name: slice(at, at + len(states)) for (name, states), at in placed}
+
+    @cached_property
     def width(self) -> int:
         """The length of that row."""
         return sum(self.sizes[: len(self.states)])

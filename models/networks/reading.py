@@ -16,6 +16,7 @@ from bpverify.core.limits import Limit
 from bpverify.models.networks.bif import parse_bif
 from bpverify.models.networks.builder import NetworkBuilder
 from bpverify.models.networks.network import Network
+from bpverify.models.networks.saved import parse_saved
 from bpverify.models.networks.uai import parse_uai
 from bpverify.models.networks.xmlbif import parse_xmlbif
 
@@ -23,7 +24,7 @@ FILE_SIZE = Limit(2**28, "bytes or more")
 ENCODING = "utf-8-sig"
 
 _XML = (".xmlbif", ".bifxml", ".xml")
-SUFFIXES = (".bif", *_XML, ".uai")
+SUFFIXES = (".bif", *_XML, ".uai", ".safetensors")
 
 
 @contextmanager
@@ -72,6 +73,8 @@ def _read_file(path: StrPath) -> Network:
     if suffix not in SUFFIXES:
         raise InputError(f"a network's name ends in one of {', '.join(SUFFIXES)}, and maybe .gz")
     content = read_bytes(path)
+    if suffix == ".safetensors":
+        return parse_saved(content)[0]
     if suffix in _XML:
         return parse_xmlbif(content)
     return (parse_bif if suffix == ".bif" else parse_uai)(content.decode(ENCODING))

@@ -51,6 +51,11 @@ def steps_of(specification: Specification) -> Steps:
     return Steps(entry, softmax(head), softmax(parts["variable_update"]))
 
 
+def theorems() -> tuple[str, ...]:
+    """The theorems on which an exact posterior rests."""
+    return shipped_specification().constructions[CONSTRUCTION].theorems
+
+
 @cache
 def shipped_steps() -> Steps:
     """The steps of the specification that ships with the package."""

@@ -1,6 +1,5 @@
 """A network compiled into a torch module, whose steps are those extracted from Lean."""
 
-import json
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -8,7 +7,6 @@ from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
-import safetensors.torch
 import sympy
 import torch
 from torch import Tensor, nn
@@ -16,18 +14,16 @@ from torch import Tensor, nn
 from bpverify.bridge.specification import Specification
 from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath, write_atomically
-from bpverify.models.checkpoints import read_tensors
 from bpverify.models.devices import resolve_device
 from bpverify.models.expressions import evaluate
-from bpverify.models.networks.builder import NetworkBuilder
 from bpverify.models.networks.evidence import encode_cases
 from bpverify.models.networks.graph import Schedule, SparseGraph, declared_graph
 from bpverify.models.networks.junction import junction_tree, memory_budget
 from bpverify.models.networks.network import Factor, Integers, Network
-from bpverify.models.networks.reading import naming, read_network
+from bpverify.models.networks.reading import naming, read_bytes, read_network
+from bpverify.models.networks.saved import parse_saved, serialise
 from bpverify.models.networks.steps import Steps, X, shipped_steps, steps_of
 
-_FORMAT = 1
 _LEAST_LOG = -1e5
 """Around a loop, the log of a message can fall without bound. It is held here, short of zero."""
 
@@ -98,7 +94,7 @@ class NetworkTransformer(nn.Module):
     @property
     def network(self) -> Network:
         """The network with the module's present tables."""
-        factors = []
+        factors: list[Factor] = []
         for each, table in zip(self.declared.factors, self.split(self.tables), strict=True):
             live = each.table > 0
             values = np.where(live, table.detach().cpu().double().numpy(), 0.0)
@@ -132,7 +128,9 @@ class NetworkTransformer(nn.Module):
         """Posteriors, given a non-negative weight [batch, state] for each named state."""
         width, wiring = self.declared.width, self.graph.wiring
         if likelihoods.ndim != 2 or likelihoods.shape[1] != width:
-            raise InputError(f"likelihoods have shape {list(likelihoods.shape)}, not [batch, {width}]")
+            raise InputError(
+                f"likelihoods have shape {list(likelihoods.shape)}, not [batch, {width}]"
+            )
         for name, values in (("likelihoods", likelihoods), ("tables", self.tables)):
             if not (values.isfinite() & (values >= 0)).all():
                 raise InputError(f"the {name} must be finite and not negative")
@@ -213,27 +211,13 @@ class NetworkTransformer(nn.Module):
 
     def save(self, path: StrPath) -> None:
         """Write the structure and the present tables as one safetensors file."""
-        network, schedule = self.network, self.schedule
-        structure = {
-            "format": _FORMAT,
-            "states": network.states,
-            "unnamed": len(network.sizes) - len(network.states),
-            "scopes": [each.scope for each in network.factors],
-            "loopy": schedule and [schedule.damping, schedule.iterations, schedule.tolerance],
-        }
-        text = torch.frombuffer(bytearray(json.dumps(structure), "utf-8"), dtype=torch.uint8)
-        tensors = {"structure": text, "tables": torch.from_numpy(network.entries())}
-        write_atomically(path, safetensors.torch.save(tensors))
+        write_atomically(path, serialise(self.network, self.schedule))
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
         """Read what `save` wrote. The wiring is compiled afresh, and never taken from a file."""
         with naming(path):
-            tensors = read_tensors(path)
-            try:
-                network, schedule = _restored(tensors)
-            except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
-                raise InputError(f"it is not a saved network transformer ({error})") from None
+            network, schedule = parse_saved(read_bytes(path))
         return cls(network, _graph(network, schedule, None), schedule)
 
 
@@ -253,25 +237,6 @@ def compile_network(
 
 def _graph(network: Network, loopy: Schedule | None, memory: int | None) -> SparseGraph:
     return declared_graph(network) if loopy else junction_tree(network, memory or memory_budget())
-
-
-def _restored(tensors: Mapping[str, Tensor]) -> tuple[Network, Schedule | None]:
-    saved = json.loads(tensors["structure"].numpy().tobytes())
-    if saved["format"] != _FORMAT or saved["unnamed"] > len(saved["scopes"]):
-        raise ValueError("unknown format")
-    states = {name: tuple(map(str, each)) for name, each in saved["states"].items()}
-    builder, entries, at = NetworkBuilder(), tensors["tables"].numpy(), 0
-    for number, each in enumerate([*states.values(), *[("0", "1")] * saved["unnamed"]]):
-        builder.variable(str(number), each)
-    for scope in saved["scopes"]:
-        size = math.prod(len(builder.states[str(v)]) for v in scope)
-        builder.factor(list(map(str, scope)), entries[at : at + size])
-        at += size
-    schedule = None
-    if saved["loopy"]:
-        damping, iterations, tolerance = saved["loopy"]
-        schedule = Schedule(damping=damping, iterations=iterations, tolerance=tolerance)
-    return replace(builder.build(), states=states), schedule
 
 
 def _owners(start: Integers) -> Integers:

@@ -54,7 +54,9 @@ def parse_uai(text: str) -> Network:
         needed = 1
         for variable in scope:
             if variable >= count:
-                raise InputError(f"scope {index} names variable {variable}; the last is {count - 1}")
+                raise InputError(
+                    f"scope {index} names variable {variable}; the last is {count - 1}"
+                )
             needed = min(needed * sizes[variable], 10**18)
         if (size := words.count(f"the size of table {index}")) != needed:
             raise InputError(f"table {index} has {size:,} entries, but its scope needs {needed:,}")
