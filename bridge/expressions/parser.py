@@ -48,7 +48,7 @@ def parse(text: str, functions: Signatures = FUNCTIONS) -> Node | tuple[Relation
     LENGTH.check(len(text), "the formula")
     reader = _Reader("".join(" " if c.isspace() else c for c in text), functions)
     try:
-        parts = _grammar().parse(reader.text).children
+        parts = [part for part in _grammar().parse(reader.text).children if isinstance(part, Tree)]
     except UnexpectedInput as error:
         if isinstance(error, UnexpectedToken) and error.token.type == "$END":
             unclosed = text.count("(") > text.count(")")

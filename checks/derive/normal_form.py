@@ -57,7 +57,7 @@ class NormalForms:
         """`hook` gives the values of variables and derivatives. `roots` outlives a restart."""
         self.atoms: list[Node] = []
         self.signs = Signs()
-        self.shapes = Shapes(self._evident_exp)
+        self.shapes = Shapes(self._evident_exp, self.signs)
         self.nulls: list[tuple[Poly, Fact]] = []
         self._real, self._roots, self._hook = real, roots, hook
         self._values: dict[Node, Value] = {}
@@ -95,9 +95,9 @@ class NormalForms:
         """A proof of `left = right`."""
         if short := self.shapes.equal(left, right):
             return short
-        if self.shapes.logarithm(left) and self.shapes.logarithm(right):
-            if same := self.equal(call("exp", left), call("exp", right)):
-                return Fact("exp_injective {}", same)
+        logarithms = self.shapes.logarithm(left) and self.shapes.logarithm(right)
+        if logarithms and (same := self.equal(call("exp", left), call("exp", right))):
+            return Fact("exp_injective {}", same)
         p, q = self.value(left), self.value(right)
         if (p.top, p.bottom) == (q.top, q.bottom):
             return Fact("{}.unique {}", p.fact, q.fact)
@@ -233,9 +233,13 @@ class NormalForms:
         return _reduced(n * m, _agreement(p, q), rule)
 
     def _evident_exp(self, exponent: Node) -> Value | None:
-        value = self.value(call("exp", exponent))
+        value = self._values.get(call("exp", exponent)) or self._exp(exponent)
         if evident(value.top) and evident(value.bottom):
             return Value(value.top, value.bottom, Fact("{}.ratio checked", value.fact))
+        top, bottom = self.signs.sign(value.top), self.signs.sign(value.bottom)
+        if top and bottom and (sign := top[0]) == bottom[0]:
+            fact = Fact("Ratio.mk {} {} {}", _signed(value, sign), top[1], bottom[1])
+            return Value(sign * value.top, sign * value.bottom, fact)
         return None
 
     def _exp(self, exponent: Node) -> Value:

@@ -112,7 +112,7 @@ def _quotient(top: Poly, bottom: Poly, reading: Reading) -> Node:
     if ratio < 0:
         above = [-(above or [ONE])[0], *above[1:]]
     factored = product(above) / product(below) if below else product(above)
-    return shortest([factored, _sum(top * bottom, reading)]) if bottom**2 == 1 else factored
+    return shortest([factored, _sum(top * bottom, reading)]) if (bottom**2).is_one() else factored
 
 
 def _factored(poly: Poly, reading: Reading) -> tuple[int, list[Node]]:

@@ -71,7 +71,7 @@ def _samples(real: list[bool], seed: int) -> Iterator[tuple[Fraction, ...]]:
         share = Fraction(draw.randrange(1, 10**places), 10**places)
         if is_real:
             return (2 * share - 1) * 5 * Fraction(10) ** draw.randint(-reach, reach)
-        share /= 10 ** draw.randint(0, reach)
+        share /= Fraction(10) ** draw.randint(0, reach)
         return draw.choice([share, 1 - share])
 
     if not real:

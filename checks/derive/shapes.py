@@ -7,11 +7,13 @@ terms, and are never written out, which is what makes these proofs quick to chec
 from collections.abc import Callable
 
 from bpverify.bridge.expressions.definitions import spell_out
-from bpverify.bridge.expressions.tree import ONE, Node
+from bpverify.bridge.expressions.tree import ONE, Node, call
 from bpverify.checks.derive.polynomials import UNITY, Poly
 from bpverify.checks.derive.script import Fact, Value
+from bpverify.checks.derive.signs import Signs
 
 _MOST_TERMS = 1000
+_MOST_FACTORS = 8
 
 Rule = Callable[[Node], Value | None]
 
@@ -41,10 +43,10 @@ def _over(p: Value | None, q: Value | None, rule: str) -> Value | None:
 class Shapes:
     """Finds proofs of `Belief`, `Ratio` and `Logarithm`."""
 
-    def __init__(self, exponential: Rule) -> None:
+    def __init__(self, exponential: Rule, signs: Signs) -> None:
         """`exponential` gives the `Ratio` of exp(x), where x has no shape of its own."""
         self.variables: dict[Node, Value] = {}
-        self._exponential = exponential
+        self._exponential, self._signs = exponential, signs
         self._found: dict[tuple[str, Node], Value | None] = {}
 
     def forget(self, names: set[str]) -> None:
@@ -97,6 +99,37 @@ class Shapes:
                 return _swapped(self.ratio(y.args[1]), "against")
             case "div" if y.op == "add" and y.args[0] == x:
                 return _over(self.ratio(x), self.ratio(y.args[1]), "share")
+            case "div" if x.op == y.op == "num" and 0 < x.value < y.value:
+                p = _over(self.ratio(x), self.ratio(y), "div")
+                if p:
+                    gap = p.bottom - p.top
+                    return Value(p.top, gap, Fact("{}.proper {} checked", p.fact, gap))
+            case "softmax" if len(node.args) == 2 and not node.value:
+                return _kept(self.belief(call("sigmoid", x - y)), "first")
+            case "pow" if y.value == 1:
+                return _kept(self.belief(x), "pow_one")
+            case "pow" if 1 < y.value <= _MOST_FACTORS:
+                return _kept(self.belief(x ** (int(y.value) - 1) * x), "pow_succ")
+            case "exp" if (negative := self._negative(x)) and (p := self._any_logarithm(x)):
+                fact = Fact("{}.belief {}", p.fact, negative)
+                self._signs.learn_positive(p.bottom - p.top, Fact("{}.odds.bottom", fact))
+                return Value(p.top, p.bottom - p.top, fact)
+        return None
+
+    def _negative(self, node: Node) -> Fact | None:
+        """A proof of `node < 0`, for sums and positive multiples of logarithms of beliefs."""
+        if not node.args:
+            return None
+        x, y = node.args[0], node.args[-1]
+        match node.op:
+            case "log" if p := self.belief(x):
+                return Fact("{}.log_neg", p.fact)
+            case "add" if (left := self._negative(x)) and (right := self._negative(y)):
+                return Fact("add_neg_of {} {}", left, right)
+            case "mul" if (right := self._negative(y)) and (p := self.ratio(x)):
+                return Fact("{}.mul_neg {}", p.fact, right)
+            case "mul" | "div" if (left := self._negative(x)) and (p := self.ratio(y)):
+                return Fact(f"{{}}.neg_{node.op} {{}}", p.fact, left)
         return None
 
     def _ratio(self, node: Node) -> Value | None:

@@ -15,6 +15,7 @@ from bpverify.checks.derive.script import Fact
 
 _DEPTH = 3
 _POLYA_ROUNDS = 6
+_MOST_DIVISIONS = 200
 
 
 def _product(facts: list[Fact]) -> Fact:
@@ -28,6 +29,7 @@ class Signs:
         self._positives: list[tuple[Poly, Fact]] = []
         self._nonzeros: list[tuple[Poly, Fact]] = []
         self._found: dict[str, Fact] = {}
+        self._divisions = 0
 
     def learn_positive(self, poly: Poly, fact: Fact) -> None:
         """Record `Pos poly`, less the factors whose sign is known already."""
@@ -110,6 +112,9 @@ class Signs:
     def _by_division(self, poly: Poly, depth: int) -> Fact | None:
         """poly = known · quotient + remainder, all three positive."""
         for known, fact in self._positives:
+            self._divisions += 1
+            if self._divisions > _MOST_DIVISIONS:
+                break
             scale = abs(known.leading_coefficient()) * UNITY
             quotient, remainder = divmod(scale * poly, known)
             parts = [self.sign(part, depth - 1) for part in (quotient, remainder) if quotient]

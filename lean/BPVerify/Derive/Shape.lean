@@ -30,6 +30,8 @@ structure Logarithm (us : List K) (x : K) (p q : Expr) : Prop where
 
 private theorem one_pos : Pos us (num 1) := .evident us _ rfl
 
+theorem add_neg_of (a : x < 0) (b : y < 0) : x + y < 0 := by grind
+
 namespace Ratio
 
 theorem of_eq (h : x = y) (a : Ratio us y p q) : Ratio us x p q := h ▸ a
@@ -37,6 +39,14 @@ theorem of_eq (h : x = y) (a : Ratio us y p q) : Ratio us x p q := h ▸ a
 theorem pos (a : Ratio us x p q) : 0 < x := a.frac.pos a.top a.bottom
 
 theorem ne_zero (a : Ratio us x p q) : x ≠ 0 := (Std.ne_of_lt a.pos).symm
+
+theorem mul_neg (a : Ratio us x p q) (neg : y < 0) : x * y < 0 := by
+  simpa using mul_lt_mul_of_pos_left neg a.pos
+
+theorem neg_mul (a : Ratio us x p q) (neg : y < 0) : y * x < 0 := mul_comm x y ▸ a.mul_neg neg
+
+theorem neg_div (a : Ratio us x p q) (neg : y < 0) : y / x < 0 := by
+  rwa [div_lt_iff a.pos, zero_mul]
 
 theorem nat (us : List K) (k : Nat) : Ratio us (OfNat.ofNat (k + 1)) (num (k + 1 : Nat)) (num 1) :=
   ⟨.nat us _, .evident us _ (by simp [evident]), one_pos⟩
@@ -65,6 +75,22 @@ theorem against (a : Ratio us x p q) : Belief us (1 / (1 + x)) q p :=
 theorem share (a : Ratio us x p q) (b : Ratio us y p' q') :
     Belief us (x / (x + y)) (.mul p q') (.mul q p') :=
   ⟨uncertain_div_add a.pos b.pos, (a.div b).of_eq (odds_div_add a.pos b.pos)⟩
+
+theorem below (a : Ratio us x p q) (h : x < 1) : Belief us x p (.sub q p) := by
+  have inside : Uncertain x := ⟨a.pos, h⟩
+  refine ⟨inside, a.frac.odds (Std.ne_of_lt inside.one_sub.1).symm, a.top, ⟨?_⟩⟩
+  have := mul_pos inside.one_sub.1 a.bottom.out
+  have := a.frac.eq
+  rw [value_sub]
+  grind
+
+/-- A fraction whose denominator exceeds its numerator by `gap` is a belief. -/
+theorem proper (a : Ratio us x p q) (gap : Expr)
+    (h : (evident true gap && same gap (.sub q p)) = true) : Belief us x p (.sub q p) := by
+  rw [Bool.and_eq_true] at h
+  have pos := (Pos.evident us gap h.1).out
+  rw [value_eq us h.2, value_sub, ← a.frac.eq] at pos
+  exact a.below (lt_of_mul_lt_mul_right (by grind) a.bottom.out)
 
 theorem unique (a : Ratio us x p q) (b : Ratio us y p' q') (h : (same p p' && same q q') = true) :
     x = y := by
@@ -113,6 +139,24 @@ theorem mul (a : Belief us x p q) (b : Belief us y p' q') :
   clear below
   grobner
 
+theorem first (a : Belief us (sigmoid (x - y)) p q) : Belief us (softmaxAt [x, y] 0) p q := by
+  have := exp_pos x
+  have := exp_pos y
+  suffices softmaxAt [x, y] 0 = sigmoid (x - y) from this ▸ a
+  rw [softmaxAt, sigmoid, show -(x - y) = y - x by grind, exp_sub]
+  simp only [List.getD_cons_zero, sum_cons, sum_nil]
+  grind
+
+theorem pow_one (a : Belief us x p q) : Belief us (x ^ 1) p q := by
+  rwa [Lean.Grind.Semiring.pow_one]
+
+theorem pow_succ {k : Nat} (a : Belief us (x ^ k * x) p q) : Belief us (x ^ (k + 1)) p q := by
+  rwa [Lean.Grind.Semiring.pow_succ]
+
+theorem log_neg (a : Belief us x p q) : log x < 0 := by
+  rw [← log_one, log_lt_log a.uncertain.1 (by grind)]
+  exact a.uncertain.2
+
 theorem unique (a : Belief us x p q) (b : Belief us y p' q') (h : (same p p' && same q q') = true) :
     x = y := odds_injective a.uncertain b.uncertain (a.odds.unique b.odds h)
 
@@ -130,6 +174,10 @@ theorem neg (a : Logarithm us x p q) : Logarithm us (-x) q p := ⟨a.exp.inv.of_
 
 protected theorem sigmoid (a : Logarithm us x p q) : Belief us (sigmoid x) p q :=
   ⟨sigmoid_uncertain x, a.exp.of_eq (odds_sigmoid x)⟩
+
+/-- The exponential of a negative number is a belief. -/
+theorem belief (a : Logarithm us x p q) (neg : x < 0) : Belief us (ExpField.exp x) p (.sub q p) :=
+  a.exp.below (exp_zero (K := K) ▸ exp_lt_exp.mpr neg)
 
 theorem unique (a : Logarithm us x p q) (b : Logarithm us y p' q')
     (h : (same p p' && same q q') = true) : x = y := exp_injective (a.exp.unique b.exp h)
