@@ -4,3 +4,4 @@ import BPVerify.Derive.Calculus
 import BPVerify.Derive.Shape
 import BPVerify.Export.Specification
 import BPVerify.Theorems.Reals
+import BPVerify.Theorems.SoftmaxReals

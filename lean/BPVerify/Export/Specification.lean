@@ -1,5 +1,6 @@
 import BPVerify.Export.Formulas
 import BPVerify.Export.Json
+import BPVerify.Export.Softmax
 import BPVerify.Theorems.Construction
 import BPVerify.Theorems.Gates
 import BPVerify.Theorems.Stability
@@ -27,6 +28,13 @@ def formulas : Json := json% {
   andBelief: $(Formula.andBelief.json ``Formula.eval_andBelief),
   orBelief: $(Formula.orBelief.json ``Formula.eval_orBelief),
   entryScore: $(Formula.entryScore.json ``Formula.eval_headScore),
+  amplitude: $(Formula.amplitude.json ``Formula.eval_amplitude),
+  hotBound: $(Formula.hotBound.json ``Formula.eval_hotBound),
+  coldBound: $(Formula.coldBound.json ``Formula.eval_coldBound),
+  shotVariance: $(Formula.shotVariance.json ``Formula.eval_shotVariance),
+  smoothed: $(Formula.smoothed.json ``Formula.eval_smoothed),
+  smoothTarget: $(Formula.smoothTarget.json ``Formula.eval_smoothTarget),
+  entropySlope: $(Formula.entropySlope.json ``Formula.eval_entropySlope),
   addMessage: $(Formula.addMessage.json ``Formula.foldl_addMessage),
   scoreWeight: $(Formula.scoreWeight.json ``Formula.eval_maskedSoftmax)
 }
