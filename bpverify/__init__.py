@@ -9,14 +9,18 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from bpverify.bridge.specification import load_specification as load_specification
+    from bpverify.checks.born.check import born as born
+    from bpverify.checks.born.measurement import Noise as Noise
     from bpverify.checks.claims import claims as claims
     from bpverify.checks.demo import demo as demo
     from bpverify.checks.derive.derive import derive as derive
     from bpverify.checks.derive.derive import derive_all as derive_all
+    from bpverify.checks.head.audit import head as head
+    from bpverify.checks.head.samplers import check_sampler as check_sampler
+    from bpverify.checks.modules.rules import bound_rule as bound_rule
     from bpverify.checks.networks.hallucinations import hallucinations as hallucinations
     from bpverify.checks.networks.implicit import implicit as implicit
     from bpverify.checks.networks.infer import infer as infer
-    from bpverify.checks.modules.rules import bound_rule as bound_rule
     from bpverify.checks.proofs.audit import proofs as proofs
     from bpverify.checks.sweep import verify_all as verify_all
     from bpverify.checks.verification import Verification as Verification
@@ -25,6 +29,8 @@ if TYPE_CHECKING:
     from bpverify.core.result import Result as Result
     from bpverify.core.result import Verdict as Verdict
     from bpverify.models.construction import construct as construct
+    from bpverify.models.decoding import Decoding as Decoding
+    from bpverify.models.decoding import beam_search as beam_search
     from bpverify.models.expectation import expectation as expectation
     from bpverify.models.gather_update import GatherUpdate as GatherUpdate
     from bpverify.models.networks.builder import NetworkBuilder as NetworkBuilder
@@ -34,12 +40,22 @@ if TYPE_CHECKING:
     from bpverify.models.networks.transformer import NetworkTransformer as NetworkTransformer
     from bpverify.models.networks.transformer import compile_network as compile_network
     from bpverify.models.recipes import train as train
+    from bpverify.models.sampled_attention import SampledAttention as SampledAttention
     from bpverify.models.tasks import Mechanism as Mechanism
     from bpverify.models.tasks import Task as Task
     from bpverify.report.assertions import assert_certified as assert_certified
     from bpverify.report.assertions import assert_holds as assert_holds
+    from bpverify.report.born_plots import plot_born as plot_born
 
 _EXPORTS = {
+    "born": "checks.born.check",
+    "Noise": "checks.born.measurement",
+    "head": "checks.head.audit",
+    "check_sampler": "checks.head.samplers",
+    "Decoding": "models.decoding",
+    "beam_search": "models.decoding",
+    "SampledAttention": "models.sampled_attention",
+    "plot_born": "report.born_plots",
     "GatherUpdate": "models.gather_update",
     "Verification": "checks.verification",
     "assert_certified": "report.assertions",

@@ -9,6 +9,7 @@ import sympy
 import torch
 from torch import Tensor
 
+from bpverify.bridge.specification import shipped_specification
 from bpverify.core.errors import InputError
 
 
@@ -58,3 +59,10 @@ def evaluate(expression: sympy.Expr, values: Mapping[sympy.Symbol, Tensor]) -> T
         return known[node]
 
     return torch.broadcast_tensors(visit(expression), *values.values())[0]  # type: ignore[no-any-return]
+
+
+def lean_formula(name: str, *values: Tensor | float) -> Tensor:
+    """A formula of the shipped specification. Plain numbers are taken as float64."""
+    formula = shipped_specification().formulas[name]
+    tensors = (v if isinstance(v, Tensor) else torch.tensor(v, dtype=torch.float64) for v in values)
+    return evaluate(formula.expression, dict(zip(formula.arguments, tensors, strict=True)))

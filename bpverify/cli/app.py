@@ -6,8 +6,10 @@ from contextlib import AbstractContextManager
 
 import typer
 
+from bpverify.cli.born import born
 from bpverify.cli.claims import claims
 from bpverify.cli.derive import derive
+from bpverify.cli.head import head
 from bpverify.cli.models import construct, train
 from bpverify.cli.networks import hallucinations, implicit, infer
 from bpverify.cli.proofs import proofs
@@ -28,6 +30,8 @@ app.command()(train)
 app.command()(infer)
 app.command()(hallucinations)
 app.command()(implicit)
+app.command()(born)
+app.command()(head)
 app.command()(proofs)
 app.command()(claims)
 app.command(context_settings={"ignore_unknown_options": True})(derive)  # may start with a minus

@@ -7,3 +7,8 @@ class InputError(ValueError):
 
 class ToolchainError(InputError):
     """Lean could not be found, installed or run."""
+
+
+def missing_extra(package: str, extra: str) -> InputError:
+    """The error for an optional package that is not installed."""
+    return InputError(f"this needs {package}: install it with `pip install 'bpverify[{extra}]'`")

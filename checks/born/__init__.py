@@ -1,0 +1,1 @@
+"""Softmax as the Born rule: identities, circuits and measurement."""

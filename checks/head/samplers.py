@@ -1,0 +1,188 @@
+"""`check_sampler`: hold a sampler to the reference decoding."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from bpverify.checks.born.identities import total_variation
+from bpverify.checks.born.measurement import intervals
+from bpverify.checks.head.outcome import Audit, Check, conclude, failed, passed
+from bpverify.core.errors import InputError
+from bpverify.core.limits import Limit
+from bpverify.models.decoding import Decoding, penalised, top_k
+from bpverify.models.scores import Numbers, as_numbers, check_logits, tempered
+from bpverify.models.user_code import blamed_on
+
+Sampler = Callable[[Tensor, Tensor], Tensor]
+"""Takes the tokens so far [batch, position] and logits [batch, token], as a logits processor does.
+It gives processed logits or probabilities [batch, token], or the chosen tokens [batch]."""
+
+THEOREMS = tuple(f"Decoding.{name}" for name in ("top_antitone", "topK_spec", "topP_spec"))
+ROWS = Limit(1024, "rows")
+DRAWS = Limit(10**7, "draws")
+
+_SLACK = 1e-4
+"""How far float32 can move a sum over a whole vocabulary."""
+_FALSE_ALARM = 1e-6
+_ENTRIES_AT_ONCE = 2**22
+_NEUTRAL = {"repetition_penalty": 1.0, "temperature": 1.0, "top_k": 0, "top_p": 1.0}
+
+
+def disagreement(settings: Decoding, logits: Tensor, history: Tensor, p: Tensor) -> str | None:
+    """Why `p` is not the distribution that the settings give for one row, or None if it is.
+
+    Any choice among tied tokens is right, and so is either side of a top-p boundary that rounding
+    can decide.
+    """
+    scores = penalised(logits.double(), history, settings.repetition_penalty)
+    kept = p > 0
+    if not settings.sample:
+        top = scores >= scores.max() - 1e-6 * scores.max().abs()
+        return None if p[top].sum() > 1 - _SLACK else "it does not take the top token"
+    scores = tempered(scores, settings.temperature)
+    least, most = _sizes(scores, settings)
+    if not least <= (count := int(kept.sum())) <= most:
+        wanted = f"{least:,}" if least == most else f"{least:,} to {most:,}"
+        return f"it keeps {count:,} tokens, not {wanted}"
+    lowest, passed_over = scores[kept].min(), scores.where(~kept, -math.inf).max()
+    if passed_over > lowest + _SLACK and passed_over.exp() > torch.finfo(torch.float32).tiny:
+        return "it drops a token that is likelier than one that it keeps"
+    distance = float(total_variation(p, scores.where(kept, -math.inf).softmax(-1)))
+    return None if distance <= 10 * _SLACK else f"its probabilities are off by {distance:.2g} in TV"
+
+
+def _sizes(scores: Tensor, settings: Decoding) -> tuple[int, int]:
+    """The fewest and the most tokens that a correct sampler can keep."""
+    ordered = scores[top_k(scores, settings.top_k) & scores.isfinite()].sort(descending=True).values
+    sizes = []
+    for p in (ordered[: settings.top_k or None].softmax(-1), ordered.softmax(-1)):
+        totals = p.cumsum(0)[:-1]
+        if settings.top_p == 1:
+            sizes += [int((p > 1e-6).sum()), len(p)]  # a float32 sum cannot see smaller ones
+        else:
+            sizes += [1 + int((totals < settings.top_p + s).sum()) for s in (-_SLACK, _SLACK)]
+    return max(1, min(sizes)), int((ordered >= ordered[max(sizes) - 1]).sum())
+
+
+def _miscount(settings: Decoding, logits: Tensor, history: Tensor, counts: Tensor) -> str | None:
+    """The same for counts of drawn tokens. Tied tokens are counted together."""
+    draws = int(counts.sum())
+    if not settings.sample:
+        return disagreement(settings, logits, history, counts / draws)
+    scores = penalised(logits.double(), history, settings.repetition_penalty)
+    scores = tempered(scores, settings.temperature)
+    ordered, order = scores.sort(descending=True)
+    least, most = _sizes(scores, settings)
+    if barred := counts[order[most:]].nonzero().flatten().tolist():
+        return f"it draws token {int(order[most + barred[0]])}, which the settings rule out"
+    # The share of the draws among the first r tokens falls as more tokens are kept.
+    ends = ordered[:most].unique_consecutive(return_counts=True)[1].cumsum(0) - 1
+    totals = ordered[:most].exp().cumsum(0)
+    low, high = totals[ends] / totals[-1], (totals[ends] / totals[least - 1]).clamp(max=1)
+    seen = counts[order].cumsum(0)[ends]
+    bounds = intervals(seen, draws, _FALSE_ALARM / ROWS.most / len(ends))
+    gaps = torch.maximum(low - bounds[:, 1], bounds[:, 0] - high)
+    if gaps.max() <= _SLACK:
+        return None
+    at = int(gaps.argmax())
+    share = f"{seen[at] / draws:.1%} of the draws, not {low[at]:.1%}"
+    return f"the top {int(ends[at]) + 1} token(s) get {share}"
+
+
+def _probes(settings: Decoding, generator: torch.Generator) -> Tensor:
+    """Rows that are flat, sharp, all negative, tied, masked and extreme."""
+    size = min(max(64, 2 * settings.top_k), 2**16)
+    rows = torch.randn(8, size, generator=generator, dtype=torch.float64)
+    rows[1] *= 3
+    rows[2] = 2 * rows[2] - 10
+    rows[3] = (2 * rows[3]).round()
+    rows[4] = 0
+    rows[5, ::2] = -math.inf
+    rows[6, :2] = torch.tensor([1e4, -1e4])
+    rows[7] = 2 * rows[7] + 5
+    return rows
+
+
+def _observe(sampler: Sampler, logits: Tensor, history: Tensor, draws: int) -> tuple[Tensor, bool]:
+    """The sampler's distribution for one row, or its counts, and whether they are counts."""
+    size, counts, done = len(logits), torch.zeros(len(logits), dtype=torch.float64), 0
+    while done < draws:
+        rows = min(draws - done, max(1, _ENTRIES_AT_ONCE // size)) if done else 1
+        with blamed_on("the sampler"):
+            given = torch.as_tensor(sampler(history.repeat(rows, 1), logits.repeat(rows, 1))).cpu()
+        if given.is_floating_point() and given.numel() == size:
+            given = given.detach().double().flatten()
+            normalised = given.min() >= 0 and abs(given.sum() - 1) < 1e-2
+            return (given if normalised else given.softmax(-1)), False
+        chosen = given.flatten()[:rows]
+        if (
+            given.is_floating_point()
+            or given.numel() != rows
+            or not 0 <= given.min() <= given.max() < size
+        ):
+            raise InputError(
+                f"for logits {[rows, size]} the sampler gave {given.dtype} {[*given.shape]}; "
+                "expected scores of that shape, or one token id a row"
+            )
+        counts += chosen.long().bincount(minlength=size)
+        done += rows
+    return counts, True
+
+
+def check_sampler(
+    sampler: Sampler,
+    settings: Decoding,
+    *,
+    logits: Numbers | None = None,
+    draws: int = 20_000,
+    seed: int = 0,
+) -> Audit:
+    """Compare a sampler with what `settings` define, on probe rows or on your own `logits`.
+
+    The history is each row's first, third and least likely token, and the first again. A sampler
+    that returns tokens is called for `draws` of them a row, and a right one fails with chance under
+    one in a million.
+    """
+    if settings.beams > 1:
+        raise InputError("a sampler takes one step; compare a search with `beam_search`")
+    if draws < 100:
+        raise InputError(f"give at least 100 draws, not {draws}")
+    DRAWS.check(draws, "the check")
+    generator = torch.Generator().manual_seed(seed)
+    rows = _probes(settings, generator) if logits is None else as_numbers(logits, "the logits")
+    check_logits(rows)
+    rows = rows.reshape(-1, rows.shape[-1]).float()
+    ROWS.check(len(rows), "the logits")
+    histories = rows.argsort(descending=True)[:, [0, min(2, rows.shape[1] - 1), -1, 0]]
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        seen = [_observe(sampler, *each, draws) for each in zip(rows, histories, strict=True)]
+
+    def first_fault(assumed: Decoding) -> str | None:
+        for place, (values, drawn) in enumerate(seen):
+            compare = _miscount if drawn else disagreement
+            if fault := compare(assumed, rows[place], histories[place], values):
+                return f"on row {place}, {fault}"
+        return None
+
+    return conclude([_judge(settings, first_fault, len(rows))], {}, THEOREMS)
+
+
+def _judge(settings: Decoding, first_fault: Callable[[Decoding], str | None], rows: int) -> Check:
+    if not (fault := first_fault(settings)):
+        return passed("sampler", f"it agrees with the reference on {rows} rows")
+    mistakes = {f"apply {name}: it has no effect": {name: off} for name, off in _NEUTRAL.items()}
+    mistakes["divide by the temperature: it multiplies"] = {"temperature": 1 / settings.temperature}
+    for step, word in ((1, "many"), (-1, "few")) if settings.top_k > 1 else ():
+        mistakes[f"top-k keeps one token too {word}"] = {"top_k": settings.top_k + step}
+    for fix, change in mistakes.items():
+        if not first_fault(replace(settings, **change)):  # type: ignore[arg-type]
+            return failed("sampler", fault, fix)
+    fix = (
+        "apply the penalty (which multiplies negative logits), temperature, top-k and top-p in that "
+        "order, and keep the token that reaches p"
+    )
+    return failed("sampler", fault, fix)
