@@ -60,9 +60,9 @@ def sample(network, count: int) -> np.ndarray:
 
 
 def timed(work, budget: float = 2.0):
-    """The best seconds of up to 20 runs that start within the budget, and the last answer."""
+    """The best seconds of up to 20 runs, or of one if it is very slow, and the last answer."""
     times: list[float] = []
-    while sum(times) < budget and len(times) < 20:
+    while len(times) < 20 and sum(times) < (budget if len(times) > 1 else 5 * budget):
         start = time.perf_counter()
         answer = work()
         times.append(time.perf_counter() - start)

@@ -51,7 +51,8 @@ def read_sheet(
 def _rows(
     lines: Iterator[str] | list[str], separator: str, skipped: int
 ) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    trimmed = (line if line.strip(" \r\n") else "\n" for line in lines)
+    reader = csv.reader(trimmed, delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
             if row:

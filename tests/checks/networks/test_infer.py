@@ -111,7 +111,7 @@ def test_bad_evidence_is_named(tmp_path, cases, message, loopy):
         CLEAN.replace(",", ";"),
         CLEAN.replace(",", "\t"),
         CLEAN.upper(),
-        CLEAN.replace("\n", "\r\n\r\n"),
+        CLEAN.replace("\n", "\r\n\r\n  \r\n"),
         "\ufeffGarden survey,,\n\n" + CLEAN,
     ],
 )
