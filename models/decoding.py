@@ -80,7 +80,7 @@ def top_k(scores: Tensor, k: int) -> Tensor:
 def top_p(p: Tensor, threshold: float) -> Tensor:
     """Which tokens come before the total has reached `threshold`. The first is always kept.
 
-    Of tied tokens the highest index comes first, as it does in `transformers`.
+    Of tied tokens the highest index comes first. `transformers` leaves that to an unstable sort.
     """
     if threshold >= 1:
         return p > 0

@@ -44,3 +44,11 @@ def cli(monkeypatch, capsys):
         return Run(sys.argv, stop.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def distilgpt2():
+    """The smallest real language model that we use, with its tokenizer."""
+    from bpverify.models.hugging_face import load
+
+    return load("distilbert/distilgpt2", head=True)

@@ -22,6 +22,7 @@ SECONDS = 60.0
 
 _STANDARD = {"propext", "Classical.choice", "Quot.sound"}
 _BATCH = 25
+_MEMORY = "--memory=4096"
 
 
 def source(theorems: Sequence[str]) -> str:
@@ -48,7 +49,7 @@ def check(theorems: dict[str, str]) -> dict[str, str | None]:
 def _run(library: Library, batch: dict[str, str]) -> dict[str, str | None]:
     text = source([f"{theorem}\n#print axioms {name}" for name, theorem in batch.items()])
     try:
-        output = library.lean("--stdin", "--json", stdin=text, timeout=SECONDS).stdout
+        output = library.lean("--stdin", "--json", _MEMORY, stdin=text, timeout=SECONDS).stdout
     except subprocess.TimeoutExpired:
         output = None
     messages = [json.loads(line) for line in (output or "").splitlines() if line.startswith("{")]

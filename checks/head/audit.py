@@ -200,9 +200,10 @@ def _audit_loss(
         return [failed("simplex", "the loss takes the logits as if they were normalised", fix)]
 
     fit = fit_once(found)
-    twice = fit.error > found.tolerance and (second := fit_twice(found)).error <= found.tolerance
-    fit = second if twice else fit
-    fits = fit.error <= found.tolerance
+    twice = fit.error > found.tolerance and (second := fit_twice(found))[1].error <= found.tolerance
+    if twice:
+        found, fit = second
+    fits = fit.error <= found.tolerance and not twice
     real = batch.real.cpu()
     shift = losses.measure_shift(found, found.read, real)
     offset = losses.measure_shift(found, batch.tokens.cpu(), real)
@@ -221,7 +222,7 @@ def _audit_loss(
         else losses.check_padding(found, batch, offset, fit if fits else None),
         losses.check_smoothing(fit, output.shape[-1], training.smoothing, found.tolerance)
         if fits
-        else unsettled("label_smoothing", "the loss is not a cross-entropy"),
+        else unsettled("label_smoothing", "the loss must be a plain cross-entropy first"),
     ]
     if twice:
         return [*checks, unsettled("cross_entropy_gradient", "remove the second softmax first")]

@@ -44,7 +44,10 @@ def check_generation(
     options = {names[name]: value for name, value in asdict(settings).items()}
     options |= {name: float(options[name]) for name in ("temperature", "repetition_penalty")}
     options |= {name: saved.get(name) for name in _TOKENS}
-    histories, output = _generate(model, prompt, made, options, seed)
+    try:
+        histories, output = _generate(model, prompt, made, options, seed)
+    except InputError as error:
+        return unsettled("decoding", str(error))
     compare = _beam_fault if settings.beams > 1 else _step_fault
     ends = torch.tensor(saved.get("eos_token_id", [])).flatten().long().tolist()
     if fault := compare(settings, histories, output, ends):

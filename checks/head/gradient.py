@@ -6,7 +6,7 @@ stand in for the model's own, whose gradient vanishes wherever the model is sure
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -25,11 +25,13 @@ FIT = 1e-3
 class Probe:
     """The loss's `slope` at `logits`, both [batch, position, token], in float64 on the CPU.
 
-    `twice_inside` says that the model itself takes softmax of a softmax.
+    `targets` is the token that each position is pushed towards. `twice_inside` says that the model
+    itself takes softmax of a softmax.
     """
 
     logits: Tensor
     slope: Tensor
+    targets: Tensor
     read: Tensor
     twice_inside: bool
     tolerance: float
@@ -38,11 +40,6 @@ class Probe:
     def scored(self) -> Tensor:
         """The positions that have a target."""
         return (self.slope < 0).any(-1)
-
-    @property
-    def targets(self) -> Tensor:
-        """The token that each position is pushed towards."""
-        return self.slope.argmin(-1)
 
     def balanced_along(self, axis: int) -> bool:
         """Whether the loss ignores shifts along an axis, as it does after a softmax along it."""
@@ -69,7 +66,7 @@ def probe(
 ) -> Probe:
     """Put random logits in the projection's place, or in the output's if there is none."""
     kind = torch.promote_types(like.dtype, torch.float32)
-    chosen = (1.5 * torch.randn(like.shape, generator=generator)).to(like.device, kind)
+    chosen = (2 * torch.rand(like.shape, generator=generator) - 1).to(like.device, kind)
     chosen.requires_grad_()
     with torch.enable_grad():
         if made:
@@ -94,7 +91,8 @@ def probe(
     assert slope is not None
     inside = form.axis == 2 and torch.allclose(output, form.of(chosen.softmax(-1)), 1e-4, 0)
     logits, slope = (each.detach().double().cpu() for each in (logits, slope))
-    return Probe(logits, slope, read.cpu(), inside, max(FIT, 4 * torch.finfo(output.dtype).eps))
+    tolerance = max(FIT, 4 * torch.finfo(output.dtype).eps)
+    return Probe(logits, slope, slope.argmin(-1), read.cpu(), inside, tolerance)
 
 
 def loss_value(subject: Subject, batch: Batch, labels: Tensor) -> tuple[Tensor, float]:
@@ -123,15 +121,19 @@ def fit_once(found: Probe) -> Fit:
     return _fit(found, lambda y: lean_formula("entropySlope", p, y))
 
 
-def fit_twice(found: Probe) -> Fit:
-    """Fit the gradient as that of a cross-entropy which is given probabilities for logits."""
+def fit_twice(found: Probe) -> tuple[Probe, Fit]:
+    """Fit the gradient as that of a cross-entropy which is given probabilities for logits.
+
+    The first softmax scales each entry by p, so the targets must be read again without that.
+    """
     p = found.logits.softmax(-1)
+    found = replace(found, targets=(found.slope / p).argmin(-1))
 
     def slope(y: Tensor) -> Tensor:
         outer = lean_formula("entropySlope", p.softmax(-1), y)
         return p * (outer - (p * outer).sum(-1, keepdim=True))
 
-    return _fit(found, slope)
+    return found, _fit(found, slope)
 
 
 def _fit(found: Probe, slope: Callable[[Tensor], Tensor]) -> Fit:

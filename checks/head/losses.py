@@ -106,9 +106,9 @@ def check_smoothing(fit: Fit, size: int, expected: float, slack: float) -> Check
 
 
 def check_gradient(found: Probe, fit: Fit, output: Tensor, form: Form, value: float) -> Check:
-    """The gradient is p − y, and on the model's own output the loss has that cross-entropy's value."""
+    """The gradient is p − y, and on the model's own output the loss has the matching value."""
     name = "cross_entropy_gradient"
-    if not fit.error <= found.tolerance or (fit.weights <= 0).any():
+    if not fit.error <= found.tolerance or (fit.weights[found.scored.any(1)] <= 0).any():
         detail = f"the gradient is no positive multiple of p − y (relative error {fit.error:.2g})"
         fix = "use plain cross-entropy on the logits, with no scale, clamp or extra term"
         return failed(name, detail, fix)

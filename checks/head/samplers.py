@@ -182,7 +182,7 @@ def _judge(settings: Decoding, first_fault: Callable[[Decoding], str | None], ro
         if not first_fault(replace(settings, **change)):  # type: ignore[arg-type]
             return failed("sampler", fault, fix)
     fix = (
-        "apply the penalty (which multiplies negative logits), temperature, top-k and top-p in that "
-        "order, and keep the token that reaches p"
+        "apply the penalty (which multiplies negative logits), temperature, top-k and top-p in "
+        "that order, and keep the token that reaches p"
     )
     return failed("sampler", fault, fix)
