@@ -22,8 +22,6 @@ from bpverify.models.user_code import load_object
 Source = StrPath | nn.Module | Mapping[str, Tensor]
 Ranges = Mapping[str, float | tuple[float, float]]
 
-_NETWORK_SUFFIXES = (".bif", ".gz", ".xml", ".xmlbif", ".bifxml", ".uai")
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
@@ -39,7 +37,7 @@ class Request:
         if isinstance(source, nn.Module):
             if self.module is not None:
                 raise InputError("a live module is its own model; give a checkpoint, or no model")
-            return self._live(source)
+            return self._live(source, self.key)
         if isinstance(source, Mapping):
             return self._stored(source, None)
         try:
@@ -49,8 +47,8 @@ class Request:
 
     def _stored(self, tensors: Mapping[str, Tensor], recorded: str | None) -> Subject | Posed:
         if self.module is not None:
-            return self._live(load_weights(private_copy(self.module), tensors, self.key), None)
-        if recorded in ENCODERS:
+            return self._live(load_weights(private_copy(self.module), tensors, self.key))
+        if recorded is not None and recorded in ENCODERS:
             module = load_weights(make_module(recorded), tensors, self.key)
             return Posed(module, self.task or two_variable())
         if self.task is not None:
@@ -58,7 +56,7 @@ class Request:
         layer = GatherUpdate.from_tensors(select_weights(tensors, SHAPES, self.key))
         return Subject(layer, layer)
 
-    def _live(self, module: nn.Module, key: str | None = "") -> Subject | Posed:
+    def _live(self, module: nn.Module, key: str | None = None) -> Subject | Posed:
         if self.task is not None:
             return Posed(private_copy(module), self.task)
         if self.parts is not None:
@@ -66,7 +64,7 @@ class Request:
             doubt = "its weights were read through a map, which says nothing of its forward"
             return Subject(as_gather_update(module, self.parts), module, doubt)
         try:
-            weights = select_weights(module.state_dict(), SHAPES, key if key is None else self.key)
+            weights = select_weights(module.state_dict(), SHAPES, key)
         except InputError as error:
             advice = "for another architecture, give its --task, or its --part names"
             raise InputError(f"{error}; {advice}") from error
@@ -105,11 +103,11 @@ def _named_task(name: str, specification: Specification) -> Task | None:
     built_in = {TASK: None} | {t.name: t for t in (two_variable(), update_belief(specification))}
     if name in built_in:
         return built_in[name]
-    if Path(name).suffix.lower() in _NETWORK_SUFFIXES:
-        from bpverify.models.networks.task import network_task
+    if name.rpartition(":")[2].isidentifier() and ":" in name:
+        return load_object(name, Task)
+    if Path(name).is_file() and Path(name).suffix != ".py":
+        from bpverify.models.networks.task import network_task  # its readers are slow to import
 
         return network_task(name)
-    if ":" in name:
-        return load_object(name, Task)
     choices = ", ".join(built_in)
     raise InputError(f"unknown task {name!r}; give {choices}, FILE.py:NAME or a network's file")

@@ -4,26 +4,27 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import nn
 
 from bpverify.bridge.specification import shipped_specification
 from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath, check_writable
 from bpverify.core.result import Finding
+from bpverify.models import encoder_recipes, layer_recipe
 from bpverify.models.built import Built
 from bpverify.models.checkpoints import write_checkpoint
+from bpverify.models.encoder import ACTIVATIONS, Encoder
 from bpverify.models.gather_update import TASK, GatherUpdate, GatherUpdateTask, check_sizes
-from bpverify.models.training import fit, one_cycle, one_thread
+from bpverify.models.loading import Posed
+from bpverify.models.tasks import two_variable
+from bpverify.models.training import one_thread
 
-_SHARPENINGS = (1.0, 1.5, 2.0, 3.0)
-_FEW_TOKENS = 8
-_BATCH = 64
 _HELD_OUT = 20_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trained(Built):
-    """`mae` is measured on fresh uniform samples, after the query matrices were sharpened."""
+    """`mae` is measured on fresh uniform samples, after any sharpening of the query matrices."""
 
     task: str
     steps: int
@@ -31,108 +32,112 @@ class Trained(Built):
     sharpening: float
 
 
+@dataclass(frozen=True, slots=True)
+class _Fitted:
+    module: nn.Module
+    name: str | None  # as `--model` takes it
+    steps: int
+    mae: float
+    sharpening: float
+    findings: tuple[Finding, ...]
+
+
 def train(
     task: str = TASK,
     output: StrPath | None = None,
     *,
-    tokens: int = 8,
+    steps: int | None = None,
+    tokens: int | None = None,
     width: int | None = None,
     rank: int | None = None,
-    steps: int = 6000,
     sharpen: bool = True,
+    recipe: str | None = None,
+    activation: str | None = None,
     seed: int = 0,
 ) -> Trained:
     """Train a model for `task` from random weights, and write it to `output`.
 
-    Gradients fade as attention sharpens, which leaves a few wirings soft. So unless `sharpen` is
-    off, the query matrices are then scaled up, as far as it does no harm on held-out data.
+    gather-update takes `tokens` (default 8), `width` and `rank`. Gradients fade as attention
+    sharpens, which leaves a few wirings soft. So unless `sharpen` is off, the query matrices are
+    then scaled up, as far as it does no harm on held-out data.
+
+    two-variable takes a `recipe`, best or published, and an `activation`, relu or sigmoid.
     """
-    if task != TASK:
-        raise InputError(f"unknown task {task!r}; the tasks are: {TASK}")
-    width = max(32, 3 * tokens // 2) if width is None else width
-    rank = max(8, min(tokens, 64)) if rank is None else rank
-    check_sizes(tokens, width, rank, "the layer")
-    if steps < 10:
+    foreign: dict[str, dict[str, object]] = {
+        TASK: {"recipe": recipe, "activation": activation},
+        "two-variable": {"tokens": tokens, "width": width, "rank": rank},
+    }
+    if task not in foreign:
+        raise InputError(f"unknown task {task!r}; the tasks to train are: {', '.join(foreign)}")
+    if given := [name for name, value in foreign[task].items() if value is not None]:
+        raise InputError(f"task {task} has no {given[0]} to choose")
+    if steps is not None and steps < 10:
         raise InputError(f"training needs at least 10 steps, not {steps}")
     if output is not None:
         check_writable(output)
 
     generator = torch.Generator().manual_seed(seed)
-    layer = GatherUpdate(tokens, width, rank, generator=generator)
-    data = GatherUpdateTask(tokens, shipped_specification())
     with one_thread():
-        _descend(layer, data, steps, generator)
-        sharpening = _sharpen(layer, data, generator) if sharpen else 1.0
-        mae = _errors(layer, data, *data.sample(_HELD_OUT // tokens, generator)).mean().item()
+        if task == TASK:
+            tokens = 8 if tokens is None else tokens
+            fitted = _layer(tokens, width, rank, steps or layer_recipe.STEPS, sharpen, generator)
+        else:
+            fitted = _encoder(recipe or "best", activation or "relu", steps, generator)
     if output is not None:
-        write_checkpoint(layer, output)
-    scaled = f"the query matrices were multiplied by {sharpening:g} after training"
+        write_checkpoint(fitted.module, output, fitted.name)
+    error = Finding("Mean error", f"{fitted.mae:.2g} on samples; `verify` finds the worst case")
     return Trained(
-        summary=f"Trained {task} on {tokens} tokens" + (f" into {output}" if output else ""),
-        findings=(
-            Finding("Model", f"width {width}, rank {rank}, {steps:,} steps from random weights"),
-            Finding("Sharpening", "none" if sharpening == 1 else scaled),
-            Finding("Mean error", f"{mae:.2g} on samples; `verify` finds the worst case"),
-        ),
-        module=layer,
+        summary=f"Trained {task} for {fitted.steps:,} steps from random weights"
+        + (f", into {output}" if output else ""),
+        findings=(*fitted.findings, error),
+        module=fitted.module,
         path=None if output is None else Path(output),
         task=task,
-        steps=steps,
-        mae=mae,
-        sharpening=sharpening,
+        steps=fitted.steps,
+        mae=fitted.mae,
+        sharpening=fitted.sharpening,
     )
 
 
-def _descend(
-    layer: GatherUpdate, data: GatherUpdateTask, steps: int, generator: torch.Generator
-) -> None:
-    # With many tokens, scores that grow unchecked let rare wirings of the keys outscore a target.
-    rate, decay = (1e-2, 0.0) if data.tokens <= _FEW_TOKENS else (5e-3, 0.1)
-    parameters = dict(layer.named_parameters())
-    groups = [
-        {
-            "params": [parameters.pop("attn.query"), parameters.pop("attn.key")],
-            "weight_decay": decay,
-        },
-        {"params": list(parameters.values()), "weight_decay": 0.0},
-    ]
-    optimiser = torch.optim.AdamW(groups, rate, (0.9, 0.98), eps=1e-12, fused=True)
-
-    def loss(done: float) -> Tensor:
-        """Squared error, weighted more and more as an error in log-odds.
-
-        In probabilities alone, faults of the two slots can hide where the sigmoid is flat.
-        Where both pointers name one token, opposite faults even cancel to first order, so there
-        the slots are also asked to agree.
-        """
-        beliefs, pointers = data.sample(_BATCH, generator, on_ends=1 / 3)
-        expected = data.reference(beliefs, pointers).float()
-        late = min(max(3 * done - 1, 0), 1)
-        evidence = layer.evidence(beliefs, pointers)
-        error: Tensor = (layer.pool(evidence) - expected) / (4 * expected * (1 - expected)) ** late
-        disagreement = evidence.sigmoid().diff()[..., 0] * (pointers.diff()[..., 0] == 0)
-        return error.square().mean() + late * disagreement.square().mean()
-
-    fit("Training", optimiser, loss, steps, one_cycle(optimiser, steps))
+def _layer(
+    tokens: int,
+    width: int | None,
+    rank: int | None,
+    steps: int,
+    sharpen: bool,
+    generator: torch.Generator,
+) -> _Fitted:
+    width = max(32, 3 * tokens // 2) if width is None else width
+    rank = max(8, min(tokens, 64)) if rank is None else rank
+    check_sizes(tokens, width, rank, "the layer")
+    layer = GatherUpdate(tokens, width, rank, generator=generator)
+    data = GatherUpdateTask(tokens, shipped_specification())
+    layer_recipe.descend(layer, data, steps, generator)
+    held_out = _HELD_OUT // tokens
+    sharpening = layer_recipe.sharpen(layer, data, held_out, generator) if sharpen else 1.0
+    mae = layer_recipe.errors(layer, data, *data.sample(held_out, generator)).mean().item()
+    scaled = f"the query matrices were multiplied by {sharpening:g} after training"
+    findings = (
+        Finding("Model", f"{tokens} tokens, width {width}, rank {rank}"),
+        Finding("Sharpening", "none" if sharpening == 1 else scaled),
+    )
+    return _Fitted(layer, None, steps, mae, sharpening, findings)
 
 
-@torch.no_grad()
-def _errors(
-    layer: GatherUpdate, data: GatherUpdateTask, beliefs: Tensor, pointers: Tensor
-) -> Tensor:
-    output: Tensor = layer(beliefs, pointers)
-    return (output - data.reference(beliefs, pointers)).abs()
-
-
-@torch.no_grad()
-def _sharpen(layer: GatherUpdate, data: GatherUpdateTask, generator: torch.Generator) -> float:
-    inputs = data.sample(_HELD_OUT // data.tokens, generator, on_ends=0.9)
-    query = layer.attn["query"].clone()
-    worst = {}
-    for factor in _SHARPENINGS:
-        layer.attn["query"].copy_(query * factor)
-        worst[factor] = _errors(layer, data, *inputs).max().item()
-    best = min(worst.values())
-    chosen = next((factor for factor in _SHARPENINGS[::-1] if worst[factor] <= 1.1 * best), 1.0)
-    layer.attn["query"].copy_(query * chosen)
-    return chosen
+def _encoder(
+    recipe: str, activation: str, steps: int | None, generator: torch.Generator
+) -> _Fitted:
+    for value, known in ((recipe, encoder_recipes.RECIPES), (activation, ACTIVATIONS)):
+        if value not in known:
+            raise InputError(f"expected {' or '.join(known)}, not {value!r}")
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(generator.initial_seed())
+        model = Posed(Encoder(activation), two_variable())
+    descend, usual = encoder_recipes.RECIPES[recipe]
+    descend(model, steps or usual, generator)
+    with torch.no_grad():
+        tables = model.task.sample(_HELD_OUT, generator)
+        mae = encoder_recipes.errors(model.eval(), tables).abs().mean().item()
+    name, size = f"{activation}-encoder", sum(each.numel() for each in model.parameters())
+    findings = (Finding("Model", f"{name}, {size:,} parameters, by the {recipe} recipe"),)
+    return _Fitted(model.module, name, steps or usual, mae, 1.0, findings)

@@ -94,7 +94,7 @@ class Task:
         unit, side, kind = torch.rand(3, count, len(low), generator=generator, dtype=torch.float64)
         near = (2 * unit - 1).clamp(min=0) ** 3 / 2
         unit = unit.where(kind >= on_faces, near.where(side < 0.5, 1 - near))
-        return (low + (high - low) * unit).clamp(low, high)
+        return torch.clamp(low + (high - low) * unit, low, high)
 
     def domain(self) -> str:
         """The inputs, in words."""

@@ -18,7 +18,7 @@ def fit(
     optimiser: Optimizer,
     loss: Callable[[float], Tensor],
     steps: int,
-    after_step: Callable[[], None],
+    after_step: Callable[[], None] = lambda: None,
 ) -> None:
     """Take `steps` steps, each on a fresh `loss(share done)`. `after_step` moves the schedule."""
     with stage(title) as advance, torch.enable_grad():

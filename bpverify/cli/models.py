@@ -27,18 +27,29 @@ def construct(
 
 
 def train(
-    task: Annotated[str, typer.Argument(help="gather-update")],
+    task: Annotated[str, typer.Argument(help="gather-update or two-variable")],
     output: Output,
-    tokens: Tokens = 8,
-    width: Annotated[int | None, typer.Option(help="Default: grows with the tokens.")] = None,
-    rank: Annotated[int | None, typer.Option(help="Default: grows with the tokens.")] = None,
-    steps: Annotated[int, typer.Option(help="Optimiser steps.")] = 6000,
-    sharpen: Annotated[bool, typer.Option(help="Scale up the queries afterwards.")] = True,
+    steps: Annotated[int | None, typer.Option(help="Default: the recipe's own.")] = None,
+    tokens: Annotated[int | None, typer.Option(help="gather-update. Default: 8.")] = None,
+    width: Annotated[int | None, typer.Option(help="gather-update. Grows with tokens.")] = None,
+    rank: Annotated[int | None, typer.Option(help="gather-update. Grows with tokens.")] = None,
+    sharpen: Annotated[bool, typer.Option(help="gather-update: scale up the queries.")] = True,
+    recipe: Annotated[str | None, typer.Option(help="two-variable: best, or published.")] = None,
+    activation: Annotated[str | None, typer.Option(help="two-variable: relu, or sigmoid.")] = None,
     seed: Seed = 0,
     as_json: JsonFlag = False,
 ) -> None:
     """Train a reference model from random weights."""
     result = bpverify.train(
-        task, output, tokens=tokens, width=width, rank=rank, steps=steps, sharpen=sharpen, seed=seed
+        task,
+        output,
+        steps=steps,
+        tokens=tokens,
+        width=width,
+        rank=rank,
+        sharpen=sharpen,
+        recipe=recipe,
+        activation=activation,
+        seed=seed,
     )
     finish(result, as_json)

@@ -22,7 +22,7 @@ def add(a: Form, b: Form) -> Form:
     terms = a.terms.new_empty(len(a.terms), *torch.broadcast_shapes(a.slack.shape, b.slack.shape))
     torch.add(a.terms[:count], b.terms, out=terms[:count])
     terms[count:] = a.terms[count:]
-    return a.basis.rounded(terms, a.slack + b.slack, a.size + b.size, 1)
+    return a.basis.rounded(terms, a.slack + b.slack, a.rough_size + b.rough_size, 1)
 
 
 def affine(x: Form, scale: Tensor | float, shift: Tensor | float = 0.0) -> Form:
@@ -32,7 +32,8 @@ def affine(x: Form, scale: Tensor | float, shift: Tensor | float = 0.0) -> Form:
     )
     terms = x.terms * torch.broadcast_tensors(scale, shift)[0]
     terms[0] += shift
-    return x.basis.rounded(terms, x.slack * scale.abs(), x.size * scale.abs() + shift.abs(), 3)
+    size = x.rough_size * scale.abs() + shift.abs()
+    return x.basis.rounded(terms, x.slack * scale.abs(), size, 3).sized(size)
 
 
 def total(x: Form, axes: tuple[int, ...], scale: float = 1.0) -> Form:
@@ -56,9 +57,9 @@ def linear(x: Form, weight: Tensor, bias: Tensor | None = None) -> Form:
     """x @ weight + bias, for constants [..., in, out] and [out]."""
     x.share_slack()
     x = x.lifted(weight.ndim) if weight.ndim > 2 else x
-    terms = x.terms @ weight
+    terms = x.terms.contiguous() @ weight.contiguous()
     magnitudes = weight.abs() + torch.finfo(weight.dtype).tiny / x.basis.error(0)
-    slack, size = torch.stack([x.slack, x.size]) @ magnitudes
+    slack, size = torch.stack([x.slack, x.rough_size]) @ magnitudes
     if bias is not None:
         terms[0] += bias
         size = size + bias.abs()
@@ -100,7 +101,7 @@ def quadratic(x: Form, value: Tensor, slope: Tensor, curvature: Tensor, error: T
     )
     slack += _with_products(terms, x.slopes[:, None] * (x.slopes * curvature), x)
     size = value.abs() + (slope.abs() + curvature.abs() * x.radius) * x.radius
-    return x.basis.rounded(terms, slack, size, 4 + x.basis.inputs)
+    return x.basis.rounded(terms, slack, size, 4 + x.basis.inputs).sized(size)
 
 
 def _all_pairs(a: Tensor, b: Tensor) -> Tensor:
@@ -121,13 +122,8 @@ def contract(a: Form, b: Form) -> Form:
     a, b = a.lifted(ndim), b.lifted(ndim)
     long = length >= _LONG_CONTRACTION
     left = _all_pairs(a.terms[: head if long else 1], b.terms)
-    right = (
-        left.mT
-        if a.terms.data_ptr() == b.terms.data_ptr()
-        and a.terms.stride() == b.terms.mT.stride()
-        and a.shape == b.terms.mT.shape[2:]
-        else _all_pairs(b.terms[: head if long else 1].mT, a.terms.mT).mT
-    )
+    mirrored = a.terms.is_set_to(b.terms.mT)  # as in a variance
+    right = (left if mirrored else _all_pairs(b.terms[: head if long else 1].mT, a.terms.mT)).mT
     terms = left.new_zeros(max(len(a.terms), len(b.terms)), *left.shape[2:])
     terms[: len(b.terms)] = left[0]
     terms[1 : len(a.terms)] += right[0, 1:]

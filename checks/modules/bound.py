@@ -1,6 +1,7 @@
 """A proven bound on |model − reference| in boxes of a task's inputs."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 
@@ -23,7 +24,7 @@ _FOLDED = {
     sympy.Max: rules.maximum,
     sympy.Min: rules.minimum,
 }
-_APPLIED = {
+_APPLIED: dict[type, Callable[[Form], Form]] = {
     sympy.exp: functions.exp,
     sympy.log: functions.log,
     sympy.tanh: functions.tanh,

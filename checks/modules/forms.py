@@ -24,9 +24,9 @@ from bpverify.checks.intervals import compounded
 _QUADRATIC_UP_TO = 8
 """With more real inputs than this, forms are of first order."""
 
-_NEGLIGIBLE_IN_RADIUS, _NEGLIGIBLE_IN_HIGHER = 0.001, 0.03
+_NEGLIGIBLE_IN_RADIUS, _NEGLIGIBLE_IN_HIGHER = 0.001, 0.005
 _SHARED_MASS = 0.99
-_SHARED_AT_ONCE = 192
+_SHARED_AT_ONCE, _SAMPLED_BOXES = 192, 3
 _MOST_SYMBOLS, _KEPT_SYMBOLS = 1280, 768
 
 
@@ -103,6 +103,7 @@ class Form:
     terms: Tensor  # [term, box, ...]; the symbols made later than its last term count as zero
     slack: Tensor  # [box, ...]
     on_simplex: bool = False  # its last axis is the output of a softmax
+    known_size: Tensor | None = None  # bounds `size`, where the operation knew it closely
 
     @property
     def shape(self) -> torch.Size:
@@ -138,6 +139,16 @@ class Form:
     def size(self) -> Tensor:
         """No value is larger than this."""
         return self.centre.abs() + self.radius
+
+    @property
+    def rough_size(self) -> Tensor:
+        """At least `size`, without a pass over the terms if that can be avoided."""
+        return self.size if self.known_size is None else self.known_size
+
+    def sized(self, size: Tensor) -> Form:
+        """The same form, given what its terms add up to before rounding."""
+        known = (size + self.slack) * (1 + self.basis.error(len(self.terms) + 64))
+        return Form(self.basis, self.terms, self.slack, known_size=known)
 
     def _total(self, terms: Tensor, more: Tensor | float = 0.0) -> Tensor:
         return terms.abs().sum(0).add_(more).mul_(1 + self.basis.error(len(terms) + 2))
@@ -175,8 +186,9 @@ class Form:
             self.terms.reshape(*self.terms.shape[:2], *shape),
             self.slack.reshape(len(self.slack), *shape),
         )
-        for name in {"linear", "higher"} & vars(self).keys():
-            vars(form)[name] = vars(self)[name].reshape(form.slack.shape)
+        for name in ("linear", "higher", "known_size"):
+            if (known := vars(self).get(name)) is not None:
+                vars(form)[name] = known.reshape(form.slack.shape)
         return form
 
     def padded(self, count: int) -> Tensor:
@@ -189,17 +201,14 @@ class Form:
         """Turn the largest slack into new symbols, in place, before elements are mixed.
 
         Slack is mixed by absolute values, which loses a factor of about the square root of the
-        number of elements. Symbols lose nothing but cost time, so slack that is still small is left.
+        number of elements. Symbols lose nothing but cost time, so negligible slack is left.
         """
         basis, slack = self.basis, self.slack.reshape(len(self.slack), -1)
-        total = slack.sum(1)
-        higher, radius = (each.reshape(slack.shape).sum(1) for each in (self.higher, self.radius))
-        if (
-            not (
-                total / (_NEGLIGIBLE_IN_HIGHER * higher).maximum(_NEGLIGIBLE_IN_RADIUS * radius)
-            ).nanmedian()
-            > 1
-        ):
+        total, step = slack.sum(1), max(len(slack) // _SAMPLED_BOXES, 1)
+        parts = self.terms[1:, ::step].abs().unsqueeze(-1).flatten(2).sum(2)
+        higher, radius = (each.sum(0) + total[::step] for each in (parts[basis.inputs :], parts))
+        negligible = (_NEGLIGIBLE_IN_HIGHER * higher).maximum(_NEGLIGIBLE_IN_RADIUS * radius)
+        if not (total[::step] / negligible).nanmedian() > 1:
             return
         room = min(slack.shape[1], _SHARED_AT_ONCE)
         values, places = slack.topk(room)

@@ -98,9 +98,9 @@ erf = Smooth(torch.erf, _decaying(2.26, 30, 2), gated=True)
 sin = Smooth(torch.sin, _decaying(1, 1, 0), dip=None)
 cos = Smooth(torch.cos, _decaying(1, 1, 0), dip=None)
 silu = Smooth(functional.silu, _decaying(0.31, 2, 0.5), dip=0.28, gated=True)
-gelu = Smooth(functional.gelu, _decaying(0.79, 30, 2), dip=0.18, gated=True)
+gelu = Smooth(functional.gelu, _decaying(0.79, 40, 2), dip=0.18, gated=True)
 gelu_tanh = Smooth(
-    lambda x: functional.gelu(x, approximate="tanh"), _decaying(0.79, 30, 2), dip=0.18, gated=True
+    lambda x: functional.gelu(x, approximate="tanh"), _decaying(0.79, 40, 2), dip=0.18, gated=True
 )
 
 

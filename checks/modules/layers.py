@@ -38,14 +38,11 @@ def masked(x: Form, mask: Tensor) -> Form:
     """x with the scores at `mask` masked."""
     if not mask.any():
         return x
-    mask = mask & (x.size < _MODEST)
+    modest = x.size < _MODEST
+    mask = mask & modest
     terms = x.terms.where(~mask, 0)
     terms[0] = x.centre.where(~mask, -math.inf)
-    return Form(
-        x.basis,
-        terms,
-        x.slack.where(~mask & (x.size < _MODEST), (~mask * math.inf).nan_to_num(0.0, math.inf)),
-    )
+    return Form(x.basis, terms, x.slack.where(modest, math.inf).where(~mask, 0))
 
 
 def softmax(scores: Form) -> Form:
@@ -59,7 +56,7 @@ def softmax(scores: Form) -> Form:
         shifted = Form(basis, shifted.terms.where(~mask, 0), shifted.slack.where(~mask, 0))
     powers = affine(functions.exp(shifted), ~mask)
     powers.share_slack()
-    result = multiply(powers, functions.power(-1)(total(powers, (-1,)), least=None))
+    result = multiply(powers, functions.power(-1)(total(powers, (-1,))))
     # The model subtracts the top score instead, and no weight survives a difference past log(tiny).
     span = (2 * shifted.size.amax(-1, keepdim=True)).clamp(
         max=-math.log(torch.finfo(basis.dtype).tiny)

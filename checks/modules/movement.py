@@ -16,10 +16,11 @@ from bpverify.checks.modules.forms import Basis, Form
 MOVES = frozenset(
     f"aten.{name}"
     for name in """
-        _unsafe_view alias cat chunk clone contiguous detach diagonal embedding expand expand_as flatten flip
-        gather index index_select lift_fresh_copy mT movedim narrow permute repeat reshape roll select
-        select_scatter slice slice_scatter split split_with_sizes squeeze stack t transpose
-        unbind unflatten unsqueeze view where masked_fill constant_pad_nd copy tril triu index_put
+        _unsafe_view alias cat chunk clone constant_pad_nd contiguous copy detach diagonal embedding
+        expand expand_as flatten flip gather index index_put index_select lift_fresh_copy mT
+        masked_fill movedim narrow permute repeat reshape roll select select_scatter slice
+        slice_scatter split split_with_sizes squeeze stack t transpose tril triu unbind unflatten
+        unsqueeze view where
     """.split()  # noqa: SIM905
 )
 

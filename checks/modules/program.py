@@ -96,7 +96,7 @@ class Program:
         if step.operation == "getitem":
             return args[0][args[1]]
         name = step.operation.rpartition(".")[0]
-        operation = reduce(getattr, step.operation.split("."), torch.ops)
+        operation: Any = reduce(getattr, step.operation.split("."), torch.ops)
         if "device" in kwargs:
             kwargs = kwargs | {"device": basis.device}
         if name in _SHAPED_LIKE and isinstance(args[0], Form):

@@ -157,7 +157,7 @@ def _log1p(x: Form) -> Form:
 
 @bound_rule(aten.logit)
 def _logit(x: Form, eps: float | None = None) -> Form:
-    x = x if eps is None else _clamp(x, eps, 1 - eps)
+    x = x if eps is None else minimum(maximum(x, eps), 1 - eps)
     return _sub(functions.log(x), functions.log(arithmetic.affine(x, -1.0, 1.0)))
 
 

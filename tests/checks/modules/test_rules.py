@@ -1,0 +1,221 @@
+"""No evaluation of an operation, in float32, float64 or exactly, leaves its enclosure."""
+
+import copy
+import math
+
+import mpmath
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn import functional as f
+
+from bpverify.checks.modules import functions
+from bpverify.checks.modules.forms import Basis
+from bpverify.checks.modules.program import capture
+from bpverify.checks.modules.rules import RULES, UnsupportedError
+from tests.modules import HandWritten
+
+INPUTS, BOXES, POINTS = 3, 4, 16
+CAUSAL = torch.ones(4, 4, dtype=torch.bool).tril()
+
+
+def attend(x, **options):
+    return f.scaled_dot_product_attention(x[None], x.flip(0)[None], x.roll(1, 1)[None], **options)
+
+
+# Each gets x [4, 8], which is not linear in the inputs, and constants w [8, 8].
+OPERATIONS = {
+    "add": lambda x, w: torch.add(x, x.flip(1), alpha=3) + w[0] + 0.1,
+    "sub": lambda x, w: (1 - x) - x[:1] - w[0],
+    "neg": lambda x, w: -x,
+    "mul": lambda x, w: x * x.flip(0) * w[1] * 0.3,
+    "div": lambda x, w: x / (2 + x.flip(1).sigmoid()) / w[0] / 3,
+    "div across zero": lambda x, w: 1 / x,
+    "pow": lambda x, w: x**2 + x**3 + x**0 + x.exp() ** -1.5 + x.exp() ** 0.3 + 2**x,
+    "roots": lambda x, w: x.exp().sqrt() + x.exp().rsqrt() + x.exp().reciprocal(),
+    "exp": lambda x, w: x.exp(),
+    "log": lambda x, w: (x * x + 0.1).log() + x.exp().log1p(),
+    "logit": lambda x, w: x.sigmoid().logit() + x.logit(1e-3),
+    "sigmoid": lambda x, w: x.sigmoid(),
+    "tanh": lambda x, w: x.tanh(),
+    "erf": lambda x, w: x.erf(),
+    "waves": lambda x, w: x.sin() + x.cos(),
+    "silu": lambda x, w: f.silu(x),
+    "gelu": lambda x, w: f.gelu(x),
+    "gelu tanh": lambda x, w: f.gelu(x, approximate="tanh"),
+    "relu": lambda x, w: x.relu(),
+    "relu in place": lambda x, w: (x + 1).relu_(),
+    "leaky": lambda x, w: f.leaky_relu(x, 0.2),
+    "abs": lambda x, w: x.abs(),
+    "extremes": lambda x, w: x.maximum(x.flip(0)) + x.minimum(w[0]),
+    "clamps": lambda x, w: x.clamp(-0.3, 0.5) + x.clamp_min(0.1) + x.clamp_max(0) + f.hardtanh(x),
+    "sums": lambda x, w: x.sum(0) + x.mean(1, keepdim=True) + x.sum() + x.mean((0, 1)),
+    "variance": lambda x, w: x.var(-1, keepdim=True) + x.var(0, unbiased=False) + x.var(),
+    "linear": lambda x, w: f.linear(x, w, w[0]) + f.linear(x, x.repeat(2, 1), x[0]),
+    "matmul": lambda x, w: (x @ w) @ x.T + (w[:4] @ x.T) + x.T[:4] @ x[:, :4],
+    "vectors": lambda x, w: x.mv(w[0]) + x[0].dot(x[1]) + x[0] @ x.T + x.mm(x.T)[0],
+    "addmm": lambda x, w: torch.addmm(x, x, w, beta=0.5, alpha=2),
+    "batched": lambda x, w: torch.baddbmm(w[:2, :2], v := x.view(2, 2, 8), v.mT) + v.bmm(v.mT),
+    "einsum": lambda x, w: torch.einsum("id,de,je->ij", x, w, x),
+    "softmax": lambda x, w: x.softmax(-1) + (5 * x).softmax(0),
+    "filled mask": lambda x, w: (x @ x.T).masked_fill(~CAUSAL, -math.inf).softmax(-1) @ x,
+    "finite mask": lambda x, w: ((x @ x.T) + ~CAUSAL * -1e9).softmax(-1),
+    "least mask": lambda x, w: (x @ x.T).where(CAUSAL, torch.finfo(torch.float32).min).softmax(-1),
+    "attention": lambda x, w: attend(x),
+    "causal": lambda x, w: attend(x, is_causal=True, scale=0.7),
+    "boolean mask": lambda x, w: attend(x, attn_mask=CAUSAL),
+    "additive mask": lambda x, w: attend(x, attn_mask=w[:4, :4].where(CAUSAL, -math.inf)),
+    "layer norm": lambda x, w: f.layer_norm(x, (8,), w[0], w[1]) + f.layer_norm(x, (4, 8)),
+    "layer norm far from zero": lambda x, w: f.layer_norm(x + 300, (8,)),
+    "layer norm of equals": lambda x, w: f.layer_norm(x[:, :1].expand(4, 8), (8,)),
+    "rms norm": lambda x, w: f.rms_norm(x, (8,), w[0], 1e-6),
+    "dropout": lambda x, w: f.dropout(x, 0.5, training=False),
+    "moves": lambda x, w: torch.cat([*x.split([3, 5], 1)[::-1], w[:4]], 1).T.reshape(8, 8).tril(),
+    "picks": lambda x, w: f.pad(torch.stack(x.unbind(1))[[1, 1, 5], ::2], (1, 0), value=0.1),
+    "embedding": lambda x, w: (
+        f.embedding(torch.tensor([3, 0]), x) + f.embedding(torch.arange(2), w)
+    ),
+}
+
+
+class Applied(nn.Module):
+    def __init__(self, operation):
+        super().__init__()
+        self.operation = operation
+        self.first, self.second = nn.Linear(INPUTS, 32), nn.Linear(INPUTS, 32)
+        self.w = nn.Parameter(torch.randn(8, 8))
+
+    def forward(self, reals, choices):
+        x = self.first(reals) + self.second(reals).relu() * reals[:, :1]
+        return self.operation(x.view(4, 8), self.w)
+
+
+class Whole(nn.Module):
+    def __init__(self, body):
+        super().__init__()
+        self.body, self.embed = body, nn.Linear(INPUTS, 24)
+
+    def forward(self, reals, choices):
+        return self.body(self.embed(reals).view(1, 3, 8))
+
+
+def stock(**options):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, **options)
+    return nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
+
+
+MODELS = {
+    "pre-norm": lambda: stock(norm_first=True),
+    "post-norm gelu": lambda: stock(activation="gelu"),
+    "hand-written": lambda: HandWritten(width=8),
+}
+NONE = torch.zeros(1, 0, dtype=torch.long)
+
+
+def captured(module):
+    return capture(module.eval(), torch.zeros(1, INPUTS), NONE)
+
+
+@torch.no_grad()
+def escapes(module, program, seed, width, spread):
+    """The most by which a run leaves its box's form, and the share of forms that are finite.
+
+    The form is evaluated at each point, which is far stricter than its range.
+    """
+    generator = torch.Generator().manual_seed(seed)
+    centre = spread * torch.randn(BOXES, INPUTS, generator=generator).double()
+    basis = Basis(INPUTS, BOXES, torch.float32, torch.device("cpu"))
+    variables = basis.variables(centre - width / 2, centre + width / 2)
+    origin, radius = variables.centre.double(), variables.slopes.sum(0).double()
+    form = program.run(variables, NONE[0])
+    unit = (torch.rand(POINTS, BOXES, INPUTS, generator=generator).double() * 3 - 1.5).clamp(-1, 1)
+    points = centre + unit * width / 2
+    xi = ((points - origin) / radius).nan_to_num(0.0)
+    i, j = torch.triu_indices(INPUTS, INPUTS)
+    second = torch.where(i == j, 2 * xi[..., i] ** 2 - 1, xi[..., i] * xi[..., j])
+    monomials = torch.cat([torch.ones_like(xi[..., :1]), xi, second], -1)
+    terms = form.terms.double().flatten(2) if form.shape else form.terms.double()[..., None]
+    polynomial = torch.einsum("pbt,tbe->pbe", monomials, terms[: basis.polynomial])
+    allowed = terms[basis.polynomial :].abs().sum(0) + form.slack.double().reshape(BOXES, -1)
+    finite = form.size.isfinite().reshape(BOXES, -1)
+    worst = -math.inf
+    for dtype in (torch.float32, torch.float64):
+        run = copy.deepcopy(module).to(dtype)
+        flat = points[: POINTS if width else 1].flatten(0, 1)[:, None].to(dtype)
+        values = torch.stack([run(each, NONE) for each in flat]).view(-1, *polynomial.shape[1:])
+        over = ((values - polynomial).abs() - allowed).nan_to_num(math.inf, math.inf)
+        worst = max(worst, over.where(finite, -math.inf).max().item())
+    return worst, finite.double().mean().item()
+
+
+def check_enclosed(module, examples):
+    program = captured(module)
+
+    @settings(max_examples=examples, database=None)
+    @given(st.integers(0, 999), st.floats(-5, 1.5), st.sampled_from([0.1, 1, 4]))
+    def enclosed(seed, log_width, spread):
+        assert escapes(module, program, seed, 10**log_width, spread)[0] <= 0
+
+    enclosed()
+    for width in (0.0, 0.3, 30.0):
+        assert escapes(module, program, 0, width, 1)[0] <= 0
+    worst, finite = escapes(module, program, 1, 1e-3, 0.5)
+    assert worst <= 0
+    assert finite > 0.9, "a bound of infinity encloses anything"
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_a_rule_encloses_its_operation(name):
+    torch.manual_seed(0)
+    check_enclosed(Applied(OPERATIONS[name]), 4)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_whole_random_model_is_enclosed(name):
+    torch.manual_seed(len(name))
+    check_enclosed(Whole(MODELS[name]()), 4)
+
+
+def test_the_harness_catches_a_rule_that_drops_its_remainder(monkeypatch):
+    monkeypatch.setitem(RULES, "aten.tanh", functions.Smooth(torch.tanh, lambda lo, hi: 0 * lo))
+    module = Applied(lambda x, w: x.tanh())
+    module.second.weight.data.zero_()
+    assert escapes(module, captured(module), 0, 2.0, 1)[0] > 0
+
+
+def test_all_unsupported_operations_are_named_at_once():
+    with pytest.raises(UnsupportedError, match=r"aten\.cumsum.*aten\.floor"):
+        captured(Applied(lambda x, w: x.floor().cumsum(0)))
+
+
+def gelu_tanh(x):
+    return x * (1 + mpmath.tanh(mpmath.sqrt(2 / mpmath.pi) * (x + 0.044715 * x**3))) / 2
+
+
+EXACT = {
+    "exp": mpmath.exp,
+    "log": mpmath.log,
+    "sigmoid": mpmath.sigmoid,
+    "tanh": mpmath.tanh,
+    "erf": mpmath.erf,
+    "sin": mpmath.sin,
+    "cos": mpmath.cos,
+    "silu": lambda x: x * mpmath.sigmoid(x),
+    "gelu": lambda x: x * mpmath.ncdf(x),
+    "gelu_tanh": gelu_tanh,
+}
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_third_derivatives_and_dips_are_bounded_as_stated(name):
+    smooth, exact = getattr(functions, name), EXACT[name]
+    grid = torch.arange(0.01 if name == "log" else -12, 12, 0.09, dtype=torch.float64)
+    with mpmath.workdps(40):
+        third = [abs(float(mpmath.diff(exact, mpmath.mpf(x), 3))) for x in grid.tolist()]
+        values = grid.new_tensor([float(exact(x)) for x in grid.tolist()])
+    assert (grid.new_tensor(third) <= smooth.third(grid, grid) * (1 + 1e-12)).all()
+    assert torch.allclose(smooth.value(grid), values, rtol=1e-12, atol=1e-14)
+    if smooth.dip is not None:
+        assert (values.cummax(0).values - values).max() <= smooth.dip
