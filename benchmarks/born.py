@@ -1,7 +1,7 @@
 """Times our circuits beside their peers, and enters the Born claims in the ledger.
 
-Run `python -m benchmarks.born [speed] [large] [ledger]` from the checkout. `PEERS_PYTHON` can name
-another Python that has qiskit-aer and pennylane.
+Run `python -m benchmarks.born [speed] [large] [sampled] [ledger]` from the checkout.
+`PEERS_PYTHON` can name another Python that has qiskit-aer and pennylane.
 """
 
 import json
@@ -11,14 +11,16 @@ import sys
 import tempfile
 import timeit
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
+from scipy.special import softmax
 
 import bpverify
 from bpverify.bridge.claims import record_figure
 from bpverify.checks.born.attention import attention_layers
-from bpverify.checks.born.identities import amplitudes
+from bpverify.checks.born.identities import amplitudes, divergence
 from bpverify.models.circuits import prepare
 from bpverify.models.hugging_face import DEFAULT_TEXT, load
 
@@ -29,9 +31,9 @@ def speed() -> None:
     loaded = load(MODEL, head=False)
     layers = attention_layers(loaded.model, loaded.encode(" ".join([DEFAULT_TEXT] * 4))[:, :64])
     rows = amplitudes(torch.stack([layer.scores for layer in layers]).double().reshape(-1, 64))
-    ours = min(timeit.repeat(lambda: prepare(rows).simulate().square(), number=1, repeat=3))
+    ours = min(timeit.repeat(lambda: prepare(rows).simulate().square(), number=1, repeat=5))
     error = (prepare(rows).simulate().square() - rows.square()).abs().max()
-    print(f"bpverify: {len(rows):,} rows in {ours:.3f} s, error {error:.0e}", flush=True)
+    print(f"bpverify: {len(rows):,} rows in {ours:.4f} s, error {error:.0e}", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         np.save(path := Path(folder, "rows.npy"), rows.numpy())
         script = Path(__file__).with_name("born_peers.py")
@@ -51,6 +53,20 @@ def large() -> None:
     print(result.checks[-1])
 
 
+@torch.no_grad()
+def sampled() -> None:
+    """How far distilgpt2's predictions move when all of its attention is sampled."""
+    loaded = load(MODEL, head=True)
+    model, tokens = loaded.model, loaded.encode(DEFAULT_TEXT)
+    model.set_attn_implementation("sdpa")
+    exact = model(tokens).logits.double().softmax(-1)
+    for shots in (10, 1000, 100_000):
+        attention = bpverify.SampledAttention(shots, torch.Generator().manual_seed(0))
+        with patch("torch.nn.functional.scaled_dot_product_attention", attention):
+            p = model(tokens).logits.double().softmax(-1)
+        print(f"{shots:,} shots: mean KL of the next token {divergence(exact, p).mean():.2g}")
+
+
 def _record(claim: str, figure: str, agrees: object) -> None:
     print(f"{claim}: {figure} ({'agrees' if agrees else 'disagrees'})")
     command = "python -m benchmarks.born ledger"
@@ -59,7 +75,7 @@ def _record(claim: str, figure: str, agrees: object) -> None:
 
 def ledger() -> None:
     scores = np.random.RandomState(42).randn(2, 4, 4)[0, 0]
-    row = np.array(bpverify.born(scores).softmax)
+    row = softmax(scores)
     printed = [0.23238374, 0.12646893, 0.46853402, 0.17261331]
     _record("printed_row", f"The article's scores give {row.round(8)}.", np.allclose(row, printed))
     error = np.abs(np.sqrt(row) ** 2 - row).max()
@@ -84,6 +100,6 @@ def ledger() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, large, ledger)}
+    parts = {part.__name__: part for part in (speed, large, sampled, ledger)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -71,7 +71,7 @@ if __name__ == "__main__":
     ways = {aer_state_preparation: 47, aer_bound_template: 1}
     for way, stride in (ways | {pennylane_broadcast: 1, pennylane_lightning: 47}).items():
         sample, times = amplitudes[::stride], []
-        for _ in range(3):
+        for _ in range(5):
             start = time.perf_counter()
             found = way(sample)
             times.append((time.perf_counter() - start) * len(amplitudes) / len(sample))

@@ -8,14 +8,16 @@ needs only 2^k − 1 CNOTs, as its target starts in |0⟩, so q qubits need at m
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import accumulate
 from operator import xor
 
 import torch
 from torch import Tensor
 
-_NEGLIGIBLE = 1e-14
-"""A control is dropped if that moves no amplitude by more than this."""
+_BLOCK = 32
+_NEGLIGIBLE = 1e-13
+"""A control is dropped if that moves no probability by more than this."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,12 +56,11 @@ class Circuits:
             bits = (1 << (control - ladder.target - 1) for control in ladder.controls)
             flips = [*accumulate(bits, xor, initial=0)]
             by_flips = torch.zeros_like(state).index_add(1, torch.tensor(flips), ladder.angles)
-            half = _walsh(by_flips) / 2
             last = state.new_zeros(1, state.shape[1])
             last[0, flips[-1]] = 1
-            flipped, cos, sin = _walsh(last) < 0, half.cos(), half.sin()
-            pair = [state * sin.where(flipped, cos), state * cos.where(flipped, sin)]
-            state = torch.stack(pair, -1).flatten(1)
+            half = _unflipped(_walsh(by_flips), _walsh(last)).div_(2)
+            pair = torch.complex(half.cos().mul_(state), half.sin_().mul_(state))
+            state = torch.view_as_real(pair).flatten(1)  # interleaves the two
         return state
 
     def miscalibrated(self, deviation: float, generator: torch.Generator) -> "Circuits":
@@ -113,12 +114,14 @@ class Circuits:
 def prepare(amplitudes: Tensor) -> Circuits:
     """Circuits for amplitudes [row, outcome] of any length, padded with zeros to a power of two."""
     qubits = max(1, (amplitudes.shape[1] - 1).bit_length())
-    norms = torch.nn.functional.pad(amplitudes.double(), (0, 2**qubits - amplitudes.shape[1]))
+    norms = amplitudes.double()
+    if missing := 2**qubits - amplitudes.shape[1]:
+        norms = torch.nn.functional.pad(norms, (0, missing))
     ladders = []
     for target in range(qubits):
         low, high = norms[:, 0::2].contiguous(), norms[:, 1::2].contiguous()
         norms = low.hypot(high)
-        ladders.append(_ladder(target, *_needed_controls(2 * high.atan2(low), norms)))
+        ladders.append(_ladder(target, *_needed_controls(high.atan2(low).mul_(2), norms)))
     return Circuits(tuple(reversed(ladders)))
 
 
@@ -128,7 +131,10 @@ def _needed_controls(angles: Tensor, norms: Tensor) -> tuple[Tensor, list[int]]:
     for bit in range(angles.shape[1].bit_length() - 1):
         shape = (rows, -1, 2, 1 << len(kept))
         (a0, a1), (n0, n1) = angles.reshape(shape).unbind(2), norms.reshape(shape).unbind(2)
-        if ((a0 - a1).abs() * n0.minimum(n1)).max() > _NEGLIGIBLE:
+        parts = (slice(-1, None), slice(None))  # one row often settles it
+        if any(
+            ((a0[r] - a1[r]).abs() * n0[r].minimum(n1[r]) ** 2).max() > _NEGLIGIBLE for r in parts
+        ):
             kept.append(bit)
         else:
             angles, norms = a0.where(n0 >= n1, a1).flatten(1), n0.maximum(n1).flatten(1)
@@ -138,16 +144,30 @@ def _needed_controls(angles: Tensor, norms: Tensor) -> tuple[Tensor, list[int]]:
 def _ladder(target: int, wanted: Tensor, bits: list[int]) -> Ladder:
     size = wanted.shape[1]
     steps = torch.arange(size)
-    if bits:  # the ladder ends flipped where its last control is set, and X·RY(π − θ)|0⟩ = RY(θ)|0⟩
-        wanted = wanted.where(steps < size // 2, math.pi - wanted)
-    angles = _walsh(wanted)[:, steps ^ (steps >> 1)] / size
+    if bits:  # the ladder ends flipped where its last control is set
+        wanted = _unflipped(wanted, 1 - 2 * (steps >= size // 2).double())
+    angles = _walsh(wanted).gather(1, (steps ^ (steps >> 1)).expand_as(wanted)).div_(size)
     controls = (target + 1 + bits[(step & -step).bit_length() - 1] for step in range(1, size))
     return Ladder(target, angles, tuple(controls))
 
 
+def _unflipped(angles: Tensor, signs: Tensor) -> Tensor:
+    """Where the sign is −1, the angle that stands for a flip as well: X·RY(θ)|0⟩ = RY(π − θ)|0⟩."""
+    return torch.addcmul((1 - signs) * (math.pi / 2), angles, signs)
+
+
+@cache
+def _signs(size: int) -> Tensor:
+    """The Hadamard matrix: entry (i, j) is −1 to the number of bits that i and j share."""
+    if size == 1:
+        return torch.ones(1, 1, dtype=torch.float64)
+    return torch.kron(torch.tensor([[1.0, 1], [1, -1]]), _signs(size // 2))
+
+
 def _walsh(x: Tensor) -> Tensor:
-    """The Walsh–Hadamard transform of each row, unscaled."""
-    for _ in range(x.shape[1].bit_length() - 1):
-        low, high = x[:, 0::2], x[:, 1::2]
-        x = torch.cat([low + high, low - high], 1)
-    return x
+    """The Walsh–Hadamard transform of each row, unscaled, five bits of the index at a time."""
+    rows, size = x.shape
+    if size <= _BLOCK:
+        return x @ _signs(size)
+    low = (x.reshape(rows, -1, _BLOCK) @ _signs(_BLOCK)).mT
+    return _walsh(low.flatten(0, 1)).reshape(low.shape).mT.flatten(1)

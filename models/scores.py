@@ -1,6 +1,7 @@
 """Rows of logits as users give them, checked before any softmax."""
 
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,7 +23,10 @@ Numbers = Tensor | ArrayLike | Sequence[float]
 def as_numbers(values: Numbers, subject: str) -> Tensor:
     """Real numbers in float64 on the CPU. Text is split at commas and white space."""
     if isinstance(values, str):
-        values = values.replace("−", "-").strip().strip("[]").replace(",", " ").split()
+        text = values.replace("−", "-").replace('"', "").strip().strip("[]")
+        if re.search(r"(^|,)\s*,", text):
+            raise InputError(f"an entry of {subject} is empty; write -inf for a masked logit")
+        values = text.replace(",", " ").split()
     if isinstance(values, Tensor) and not values.is_complex():
         return values.detach().cpu().double()
     try:
@@ -45,7 +49,7 @@ def read_numbers(path: StrPath) -> Tensor:
         lines = [line for line in file.read_text("utf-8-sig").splitlines() if line.strip()]
         if len(lines) > 1 and any(len(line.replace(",", " ").split()) > 1 for line in lines):
             raise InputError("expected one row or one column of numbers, with decimal points")
-        return as_numbers(" ".join(lines), "its entries")
+        return as_numbers(" ".join(lines), "the file")
     except (ValueError, EOFError) as error:
         raise InputError(f"cannot read {path}: {error}") from error
 

@@ -185,9 +185,9 @@ def _compare(layers: list[Layer], generator: torch.Generator) -> tuple[Compariso
             for start in range(0, len(scores), step):
                 part = (each[start : start + step].double() for each in (scores, weights))
                 for name, found in errors(next(part), next(part), generator).items():
-                    error, at = found.nan_to_num(math.inf).max(0)
-                    if error > worst[name][0]:
-                        worst[name] = float(error), _place(layer, *divmod(start + int(at), queries))
+                    most, at = found.nan_to_num(math.inf).max(0)
+                    if most > worst[name][0]:
+                        worst[name] = float(most), _place(layer, *divmod(start + int(at), queries))
             advance(done / len(layers), layer.name)
     # Each weight is rounded once to its type, after a sum in float32 or better.
     kind = layers[0].weights.dtype

@@ -34,6 +34,9 @@ IDENTITIES = {
     "density": Identity("Tr(ρP) is the Born probability", "trace_density_projector"),
     "hot": Identity("softmax is within spread/T of uniform", "softmax_hot"),
     "cold": Identity("the top score lacks at most (n − 1)·exp(−gap/T)", "softmax_cold"),
+    "sigmoid": Identity("softmax of the top two scores is a sigmoid", "softmax_two"),
+    "update": Identity("the product of two such states gives updateBelief", "born_product"),
+    "interference": Identity("after a Hadamard gate, their phases matter", "interference"),
     "circuit": Identity("the simulated circuit has the Born probabilities", None),
 }
 
@@ -41,7 +44,7 @@ IDENTITIES = {
 def amplitudes(scores: Tensor) -> Tensor:
     """√softmax, from halved scores, so that it survives where its square underflows."""
     roots = (tempered(scores, 1.0) / 2).exp()
-    return roots / roots.norm(dim=-1, keepdim=True)
+    return roots / roots.square().sum(-1, keepdim=True).sqrt()
 
 
 def total_variation(p: Tensor, q: Tensor) -> Tensor:
@@ -73,7 +76,23 @@ def errors(scores: Tensor, weights: Tensor, generator: torch.Generator) -> dict[
         "global_phase": total_variation(_squared(turned), born),
         "density": _density_error(state, born),
         **_temperature_errors(scores, softmax, ~masked),
+        **_two_state_errors(scores, generator),
         "circuit": (prepared - padded).abs().amax(-1),
+    }
+
+
+def _two_state_errors(scores: Tensor, generator: torch.Generator) -> dict[str, Tensor]:
+    """The identities of one qubit, on each row's two top scores and their gap halved."""
+    top = torch.nn.functional.pad(scores, (0, 1), value=-math.inf).topk(2).values
+    angles = 2 * math.pi * torch.rand(2, *top.shape, generator=generator, dtype=torch.float64)
+    first, second = torch.polar(torch.stack([amplitudes(top), amplitudes(top / 2)]), angles)
+    p, q, product = _squared(first)[:, 0], _squared(second)[:, 0], _squared(first * second)
+    mixed = _squared(first.sum(-1)) / 2  # outcome 0 after a Hadamard gate
+    cross = amplitudes(top).prod(-1) * angles[0].diff()[:, 0].cos()
+    return {
+        "sigmoid": (p - lean_formula("sigmoid", -top[:, 1])).abs(),
+        "update": (product[:, 0] / product.sum(-1) - lean_formula("updateBelief", p, q)).abs(),
+        "interference": (mixed - 0.5 - cross).abs(),
     }
 
 

@@ -39,7 +39,7 @@ def differences() -> dict[str, Matrix]:
     even = _encode(Matrix([1, 1]) / 2, [0, c])
     ordered = _softmax([(z[0] - gap) / temperature for gap in (0, 1, 2)])
     target = [formulas["smoothTarget"](y, eps, 3) for y in (1, 0, 0)]
-    loss = -sum(y * log(each) for y, each in zip(target, p, strict=True))
+    loss = -Matrix(target).dot(p.applyfunc(log))
     pairs = {
         "simplex": ([sum(p)], [1]),
         "shift": (_softmax([each + c for each in z]), p),

@@ -123,7 +123,8 @@ def head(
         elif any(check.fix for check in checks[:3]):
             skipped["decoding"] = "the output must be right first"
         else:
-            prompt = loaded.encode(text) if loaded.tokenizer is not None else tokens[:1, :4]
+            wordless = loaded.tokenizer is None and text == DEFAULT_TEXT
+            prompt = tokens[:1, :4] if wordless else loaded.encode(text)
             prompt = subject.batch(prompt).tokens
             checks.append(check_generation(subject.module, prompt, made, decoding or {}, seed))
     return conclude(checks, skipped, _THEOREMS)

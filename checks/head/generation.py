@@ -16,7 +16,7 @@ from bpverify.models.user_code import blamed_on
 
 _NEW_TOKENS = 6
 _THEIR_NAMES = {"sample": "do_sample", "beams": "num_beams"}
-_THEIR_DEFAULTS = {"sample": False, "top_k": 50}
+_THEIR_DEFAULTS: dict[str, Any] = {"sample": False, "top_k": 50}
 _TOKENS = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id")
 _SAMPLING_ONLY = ("temperature", "top_k", "top_p")
 _NOT_DECODING = ("_", "max_", "output_", "transformers_", "use_cache", "cache_", "return_")
@@ -85,7 +85,7 @@ def _generate(
     saved, model.generation_config = model.generation_config, GenerationConfig()
     try:
         with blamed_on("generate"), torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
+            torch.default_generator.manual_seed(seed)
             output = model.generate(
                 prompt,
                 attention_mask=torch.ones_like(prompt),

@@ -84,23 +84,25 @@ def check_simplex(output: Tensor, form: Form) -> Check:
 
 def check_causality(subject: Subject, tokens: Tensor) -> Check:
     """Alter the tokens from some position on. The scores before it must stay as they were."""
-    length, worst, where = tokens.shape[1], 0.0, 0
+    length, worst, where, beyond_rounding = tokens.shape[1], 0.0, 0, False
     for padding in (0, 2):  # a model may build its mask in another way when there is padding
         batch = subject.batch(tokens, padding)
-        before = subject.run(batch).output.double()
+        before = subject.run(batch).output
+        noise = 100 * torch.finfo(before.dtype).eps * before.nan_to_num(0, 0, 0).abs().max()
         for cut in sorted({1, length // 2, length - 1}):
             altered = torch.cat([tokens[:, :cut], (tokens[:, cut:] + 1) % subject.vocabulary], 1)
             after = subject.run(subject.batch(altered, padding), source=batch).output.double()
             change = (after - before).abs().nan_to_num(0)
             if (early := change[:, :cut].max()) and (share := float(early / change.max())) > worst:
                 worst, where = share, cut
+            beyond_rounding |= bool(early > noise)
     detail = f"altering the tokens from position {where} on moves earlier scores by {worst:.2g} of "
     detail += "the largest change"
-    if worst > _LEAK:
+    if worst > _LEAK or (beyond_rounding and worst > _ROUNDING):
         fix = "mask the future in every attention layer, and in any convolution or normalisation"
         return failed("causal_leakage", detail, fix)
     if worst > _ROUNDING:
-        return unsettled("causal_leakage", f"{detail}, which may be rounding; try float32")
+        return unsettled("causal_leakage", f"{detail}, which may be rounding; try a wider type")
     return passed("causal_leakage", detail if worst else "later tokens change no earlier score")
 
 

@@ -158,7 +158,7 @@ def check_sampler(
     ROWS.check(len(rows), "the logits")
     histories = rows.argsort(descending=True)[:, [0, min(2, rows.shape[1] - 1), -1, 0]]
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
         seen = [_observe(sampler, *each, draws) for each in zip(rows, histories, strict=True)]
 
     def first_fault(assumed: Decoding) -> str | None:

@@ -42,6 +42,7 @@ def test_a_model_folder(cli, tmp_path):
     [
         (["born"], "give one of"),
         (["born", "--logits", "1,x"], "real numbers"),
+        (["born", "--logits", "1,,3"], "is empty"),
         (["born", "--logits", "1,nan"], "NaN"),
         (["born", "--logits", "1", "--readout-noise", 0.5], "below 0.5"),
         (["born", "--logits", "1", "--plot", "plots.txt"], ".png"),

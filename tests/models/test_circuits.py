@@ -38,6 +38,10 @@ def test_masks_and_ties(logits):
     hold_to_qiskit([*logits, 0] if max(logits) < 0 else logits)
 
 
+def test_negligible_branches_cost_no_cnots():
+    assert hold_to_qiskit([-35.3, -10.4, 52.7, 10.0, 30.2]).cnot == 1
+
+
 def test_a_product_state_needs_no_cnot():
     assert hold_to_qiskit(np.arange(16.0)).cnot == 0
 

@@ -84,9 +84,10 @@ def test_an_encoder_decoder_keeps_its_mode_and_kernel(distilgpt2):
     ("part", "wrong", "names"),
     [
         ("amplitudes", lambda z: z.softmax(-1), {"born", "circuit"}),
-        ("_squared", lambda state: state.real.square(), {"born", "global_phase", "density"}),
+        ("_squared", lambda state: state.real.square(), {"born", "global_phase", "interference"}),
+        ("_squared", torch.abs, {"density"}),
         ("prepare", lambda roots: prepare(roots.flip(-1)), {"circuit"}),
-        ("lean_formula", lambda *_: 0.01, {"hot", "cold"}),
+        ("lean_formula", lambda *_: 0.01, {"hot", "cold", "sigmoid", "update"}),
     ],
 )
 def test_a_fault_in_our_own_parts_is_caught(monkeypatch, part, wrong, names):

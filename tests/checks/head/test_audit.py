@@ -125,6 +125,7 @@ def test_softmax_twice_inside_a_module():
 def test_leakage_and_tying_follow_what_is_declared():
     assert head(Own(both_ways=True)).faults == ["causal_leakage"]
     assert head(Own(both_ways=True), lambda z, y: shifted(z, y, 0), causal=False)
+    assert head(tiny("BertLMHeadModel", intermediate_size=8)).faults == ["causal_leakage"]
     model = Own()
     assert head(model, tied=True).faults == ["tied_embeddings"]
     model.out.weight = model.embed.weight
