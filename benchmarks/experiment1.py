@@ -57,8 +57,9 @@ def record(model: Posed, mae: float, result: bpverify.Verification) -> None:
         (
             "bp.learned_weights",
             f"A ReLU encoder has no reading as BP's weights. Its best head puts "
-            f"{routing.score:.0%} of its attention on the graph's edges ({routing.control:.0%} with "
-            f"random weights), and its weakest interchange gives {swap.score:.0%} of BP's effect.",
+            f"{routing.score:.0%} of its attention on the graph's edges ({routing.control:.0%} "
+            "with random weights), "
+            f"and its weakest interchange gives {swap.score:.0%} of BP's effect.",
             min(routing.score, swap.score) > 0.95,
         ),
         ("bp.learned_size", f"It has {size:,} parameters.", size < 1.5 * PUBLISHED_SIZE),

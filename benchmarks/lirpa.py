@@ -120,7 +120,10 @@ def main(count: int) -> None:
         print(f"{low[0].tolist()}: {ours.verdict} in {times[0]:.1f} s, CROWN", end=" ")
         print(f"{theirs.verdict(TOLERANCE)} in {times[1]:.1f} s", flush=True)
     print(f"CPU time: {totals[0]:.1f} s beside {totals[1]:.1f} s, or {totals[1] / totals[0]:.0f}x")
-    print(f"extrapolated to the whole domain, CROWN takes {totals[1] * CUTS**4 / count:,.0f} s")
+    start = time.process_time()
+    whole = bpverify.verify(posed.module, task=posed.task, tolerance=TOLERANCE)
+    print(f"whole domain: {whole.verdict} in {time.process_time() - start:.0f} s;", end=" ")
+    print(f"CROWN, extrapolated from the cells: {totals[1] * CUTS**4 / count:,.0f} s")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ from bpverify.checks.intervals import compounded
 _QUADRATIC_UP_TO = 8
 """With more real inputs than this, forms are of first order."""
 
-_NEGLIGIBLE_IN_RADIUS, _NEGLIGIBLE_IN_HIGHER = 0.001, 0.005
+_NEGLIGIBLE_IN_RADIUS, _NEGLIGIBLE_IN_HIGHER = 0.0015, 0.02
 _SHARED_MASS = 0.99
 _SHARED_AT_ONCE, _SAMPLED_BOXES = 192, 3
 _MOST_SYMBOLS, _KEPT_SYMBOLS = 1280, 768
