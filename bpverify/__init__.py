@@ -17,6 +17,12 @@ if TYPE_CHECKING:
     from bpverify.checks.derive.derive import derive_all as derive_all
     from bpverify.checks.head.audit import head as head
     from bpverify.checks.head.samplers import check_sampler as check_sampler
+    from bpverify.checks.logic.classify import logic_classify as logic_classify
+    from bpverify.checks.logic.compile import logic_compile as logic_compile
+    from bpverify.checks.logic.equiv import logic_equiv as logic_equiv
+    from bpverify.checks.logic.extract import logic_extract as logic_extract
+    from bpverify.checks.logic.run import logic_run as logic_run
+    from bpverify.checks.logic.turing import logic_turing as logic_turing
     from bpverify.checks.modules.rules import bound_rule as bound_rule
     from bpverify.checks.networks.hallucinations import hallucinations as hallucinations
     from bpverify.checks.networks.implicit import implicit as implicit
@@ -33,6 +39,7 @@ if TYPE_CHECKING:
     from bpverify.models.decoding import beam_search as beam_search
     from bpverify.models.expectation import expectation as expectation
     from bpverify.models.gather_update import GatherUpdate as GatherUpdate
+    from bpverify.models.logic.transformer import LogicTransformer as LogicTransformer
     from bpverify.models.networks.builder import NetworkBuilder as NetworkBuilder
     from bpverify.models.networks.graph import Schedule as Schedule
     from bpverify.models.networks.reading import read_network as read_network
@@ -86,6 +93,13 @@ _EXPORTS = {
     "network_task": "models.networks.task",
     "NetworkTransformer": "models.networks.transformer",
     "compile_network": "models.networks.transformer",
+    "logic_classify": "checks.logic.classify",
+    "logic_compile": "checks.logic.compile",
+    "logic_equiv": "checks.logic.equiv",
+    "logic_extract": "checks.logic.extract",
+    "logic_run": "checks.logic.run",
+    "logic_turing": "checks.logic.turing",
+    "LogicTransformer": "models.logic.transformer",
 }
 __all__ = list(_EXPORTS)
 

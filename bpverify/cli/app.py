@@ -10,6 +10,7 @@ from bpverify.cli.born import born
 from bpverify.cli.claims import claims
 from bpverify.cli.derive import derive
 from bpverify.cli.head import head
+from bpverify.cli.logic import logic
 from bpverify.cli.models import construct, train
 from bpverify.cli.networks import hallucinations, implicit, infer
 from bpverify.cli.proofs import proofs
@@ -32,6 +33,7 @@ app.command()(hallucinations)
 app.command()(implicit)
 app.command()(born)
 app.command()(head)
+app.add_typer(logic, name="logic")
 app.command()(proofs)
 app.command()(claims)
 app.command(context_settings={"ignore_unknown_options": True})(derive)  # may start with a minus

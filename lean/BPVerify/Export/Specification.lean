@@ -1,6 +1,7 @@
 import BPVerify.Export.Formulas
 import BPVerify.Export.Json
 import BPVerify.Export.Softmax
+import BPVerify.Logic.Export
 import BPVerify.Theorems.Construction
 import BPVerify.Theorems.Gates
 import BPVerify.Theorems.Stability
@@ -118,7 +119,11 @@ def print : MetaM Unit := do
     format: 1,
     formulas: $formulas,
     constants: $constants,
-    constructions: { "gather-update": $gatherUpdate, "sum-product": $sumProduct },
+    constructions: {
+      "gather-update": $gatherUpdate,
+      "sum-product": $sumProduct,
+      logic: $Logic.specification
+    },
     invariants: $invariants,
     tags: $tagged
   }

@@ -1,0 +1,161 @@
+"""Trains small transformers on short strings, and tests them on longer ones.
+
+    python benchmarks/attention.py flip-flop|predecessor|parity|dyck [--seeds N]
+
+Each kind of attention is trained on up to 32 symbols, from each seed. A figure is the accuracy on
+the second half of the positions, with both labels weighted equally, so 50% is chance. Each
+hard-attention model is then compared with the language on all strings.
+"""
+
+import argparse
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+import bpverify
+from bpverify.bridge.claims import record_figure
+from bpverify.models.logic.formula import SIDES
+from bpverify.models.logic.transformer import ATTENTIONS, LogicTransformer, Settings
+from bpverify.models.training import fit, one_cycle, one_thread
+
+TRAINED, LENGTHS, STEPS, BATCH = 32, (32, 128, 512), 600, 32
+HARD_PRECISION = 2  # coarse, so that scores can tie
+SOLVED = 0.999
+
+
+@dataclass(frozen=True)
+class Task:
+    """`draw(generator, count, length)` gives tokens, and `label` the answer for each prefix."""
+
+    alphabet: str
+    regex: str | None
+    draw: Callable
+    label: Callable
+
+
+def writes(generator, count, length):
+    """A write of 0 or 1, or a dot. A string has about 4 writes, 1 to 16, at any length."""
+    share = np.minimum(1, 2 ** generator.uniform(0, 4, (count, 1)) / length)
+    bits = generator.integers(2, size=(count, length))
+    return np.where(generator.random((count, length)) < share, bits, 2)
+
+
+def last_write(tokens):
+    latest = np.maximum.accumulate(np.where(tokens < 2, np.arange(tokens.shape[1]), 0), 1)
+    return np.take_along_axis(tokens, latest, 1) == 1
+
+
+def bits(generator, count, length):
+    return generator.integers(2, size=(count, length))
+
+
+def brackets(generator, count, length):
+    """A walk that is drawn towards depth 0, and now and then closes what is not open."""
+    tokens, depth = np.empty((count, length), dtype=np.int64), np.zeros(count)
+    for at in range(length):
+        tokens[:, at] = generator.random(count) < np.where(depth > 0, 0.6, 1 / length)
+        depth += 1 - 2 * tokens[:, at]
+    return tokens
+
+
+def balanced(tokens):
+    depth = (1 - 2 * tokens).cumsum(1)
+    return (depth == 0) & (np.minimum.accumulate(depth, 1) >= 0)
+
+
+TASKS = {
+    "flip-flop": Task("01i", ".*1i*", writes, last_write),
+    "predecessor": Task("01", ".*1", bits, lambda tokens: tokens == 1),
+    "parity": Task("01", "(0*10*1)*0*", bits, lambda tokens: tokens.cumsum(1) % 2 == 0),
+    "dyck": Task("()", None, brackets, balanced),
+}
+
+
+def examples(task: Task, generator, count: int, length: int):
+    """Tokens with the end-of-string token, and at each position the answer for what precedes it."""
+    tokens = task.draw(generator, count, length)
+    ended = np.pad(tokens, ((0, 0), (0, 1)), constant_values=len(task.alphabet))
+    labels = np.pad(task.label(tokens), ((0, 0), (1, 0)))
+    return torch.tensor(ended), torch.tensor(labels)
+
+
+def train(task: Task, attention: str, seed: int) -> LogicTransformer:
+    generator = np.random.default_rng(seed)
+    settings = Settings(task.alphabet, attention, HARD_PRECISION if attention in SIDES else None)
+    model = LogicTransformer.random(
+        settings, 2, torch.Generator().manual_seed(seed), d=16, h=2, r=4, v=4, f=32
+    )
+    for layer in model.stack:  # attention starts out even
+        layer["query"].data.zero_()
+
+    def loss(_: float) -> torch.Tensor:
+        tokens, labels = examples(task, generator, BATCH, generator.integers(1, TRAINED + 1))
+        logits = model(tokens)[:, 1:]
+        return torch.nn.functional.binary_cross_entropy_with_logits(
+            logits, labels[:, 1:].to(logits)
+        )
+
+    optimiser = torch.optim.Adam(model.parameters(), lr=0.01, fused=True)
+    fit(attention, optimiser, loss, STEPS, one_cycle(optimiser, STEPS))
+    return model
+
+
+@torch.no_grad()
+def accuracy(task: Task, model: LogicTransformer, length: int) -> float:
+    tokens, labels = examples(task, np.random.default_rng(1000), 128, length)
+    found, labels = model(tokens)[:, length // 2 :] > 0, labels[:, length // 2 :]
+    return float(found[labels].double().mean() + (~found[~labels]).double().mean()) / 2
+
+
+def shortest_error(task: Task, model: LogicTransformer) -> str:
+    """Over all strings but the empty one, which no example covers."""
+    own = bpverify.logic_extract(model, max_states=20_000)
+    if own.automaton is None:
+        return "undecided"
+    if task.regex is None:
+        return f"has {own.states} states"
+    empty = "0" in own.automaton["final_states"]
+    regex = f"(({task.regex})&(.+)){'?' * empty}"
+    wrong = bpverify.logic_equiv(model, regex=regex).counterexample
+    return "exact" if wrong is None else f"wrong at {len(wrong)}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=TASKS)
+    parser.add_argument("--seeds", type=int, default=3)
+    arguments = parser.parse_args()
+    task, longest = TASKS[arguments.task], {}
+    print(f"Median (best) accuracy at lengths {LENGTHS}")
+    for attention in ATTENTIONS:
+        models = [train(task, attention, seed) for seed in range(arguments.seeds)]
+        scores = [[accuracy(task, each, length) for each in models] for length in LENGTHS]
+        longest[attention] = statistics.median(scores[-1])
+        cells = [f"{statistics.median(each):6.1%} ({max(each):6.1%})" for each in scores]
+        decided = [shortest_error(task, each) for each in models if attention in SIDES]
+        print(f"{attention:10}", *cells, ", ".join(decided), sep="  ", flush=True)
+    figure = (
+        f"Trained on {arguments.task} with up to {TRAINED} symbols, the median of {arguments.seeds} "
+        f"seeds scores, at {LENGTHS[-1]}: "
+        + ", ".join(f"{name} {score:.1%}" for name, score in longest.items())
+        + "."
+    )
+    solved = {name for name, score in longest.items() if score >= SOLVED}
+    claims = {
+        "flip-flop": {
+            "logic.flip_flop": "rightmost" in solved and not solved & {"softmax", "leftmost"},
+            "logic.position_bias": {"alibi", "rope"} <= solved,
+        },
+        "predecessor": {"logic.position_bias": {"alibi", "rope"} <= solved},
+    }.get(arguments.task, {f"logic.{arguments.task}": not solved})
+    for claim, agrees in claims.items():
+        command = f"python benchmarks/attention.py {arguments.task}"
+        record_figure(claim, command=command, figure=figure, agrees=agrees)
+
+
+if __name__ == "__main__":
+    with one_thread():
+        main()

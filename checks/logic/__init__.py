@@ -1,0 +1,1 @@
+"""Decides what a hard-attention transformer accepts, on strings of every length."""

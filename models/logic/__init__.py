@@ -1,0 +1,1 @@
+"""Hard attention as temporal logic: formulas, transformers and automata."""

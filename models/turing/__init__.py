@@ -1,0 +1,1 @@
+"""Turing machines on binary numbers, and an encoder that learns their step functions."""
