@@ -53,8 +53,10 @@ if TYPE_CHECKING:
     from bpverify.report.assertions import assert_certified as assert_certified
     from bpverify.report.assertions import assert_holds as assert_holds
     from bpverify.report.born_plots import plot_born as plot_born
+    from bpverify.report.html import write_report as write_report
 
 _EXPORTS = {
+    "write_report": "report.html",
     "born": "checks.born.check",
     "Noise": "checks.born.measurement",
     "head": "checks.head.audit",

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from bpverify.core.progress import stage
-from bpverify.core.result import Verdict
+from bpverify.core.result import UNSERIALISED, Verdict
 
 OPEN_BOXES_LIMIT = 20_000_000
 """With more boxes than this waiting to be split, the search stops where it is."""
@@ -22,8 +22,12 @@ OPEN_BOXES_LIMIT = 20_000_000
 _ATTACKED, _PROBED = 32, 8
 """How many of a round's worst boxes are attacked, and bounded at a single point."""
 
+History = tuple[tuple[float, float, float], ...]
+"""Seconds since the bounding began, with the lower and the upper bound at that time."""
+
 _PROBE_EVERY = 8
 _FLOOR_MARGIN = 1.01
+_HISTORY = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +115,7 @@ class ErrorBounds:
 
     lower: float  # reached by an input that replays
     upper: float | None  # proven, rounding included
+    history: History = field(default=(), metadata=UNSERIALISED, repr=False, compare=False)
 
     def verdict(self, tolerance: float) -> Verdict:
         """Refuted needs an input and certified needs a bound. NaN gives neither."""
@@ -197,7 +202,7 @@ def bracket(problem: Problem, goal: Goal, lower: float) -> ErrorBounds:
     meet it. That only decides when to stop: `upper` is always the highest bound of a cover.
     """
     frontier = _Frontier(max(problem.batch, 2))
-    floor = 0.0
+    floor, start, history = 0.0, time.monotonic(), []
 
     def bound(boxes: Boxes, target: float) -> tuple[Tensor, Tensor]:
         upper, looseness = problem.bound(boxes, target)
@@ -221,6 +226,7 @@ def bracket(problem: Problem, goal: Goal, lower: float) -> ErrorBounds:
         for turn in itertools.count():
             upper, target = frontier.worst_open, goal.target(lower, floor)
             exhausted = time.monotonic() > goal.deadline or frontier.size > OPEN_BOXES_LIMIT
+            history.append((time.monotonic() - start, lower, max(upper, frontier.closed)))
             if upper <= target or lower > goal.tolerance or exhausted:
                 break
             done = frontier.closed_share
@@ -240,4 +246,5 @@ def bracket(problem: Problem, goal: Goal, lower: float) -> ErrorBounds:
             frontier.push(_Bounded(halves.boxes, bounds, halves.share, looseness), target)
 
     upper = max(frontier.closed, frontier.worst_open)
-    return ErrorBounds(lower=lower, upper=upper if upper < math.inf else None)
+    thinned = (*history[: -1 : len(history) // _HISTORY + 1], history[-1])
+    return ErrorBounds(lower=lower, upper=upper if upper < math.inf else None, history=thinned)

@@ -19,7 +19,7 @@ _INPUT_CHARACTERS = 400
 _MATCHES = {
     True: "match BP's, up to symmetry",
     False: "do not match BP's, up to symmetry",
-    None: "this architecture has no weight-level reading as BP",
+    None: "not compared with BP's, as only a gather-update layer's can be",
 }
 
 
@@ -60,7 +60,8 @@ def findings(evidence: Evidence, verdict: Verdict) -> Iterator[Finding]:
         yield Finding("", f"{name} {text if len(text) < _INPUT_CHARACTERS else 'in --json'}")
     if evidence.region and evidence.region.box:
         yield Finding("Region", _region(evidence.region))
-    yield Finding("Weights", _MATCHES[weights.match], weights.match)
+    if weights.match is not None or evidence.error_slice:
+        yield Finding("Weights", _MATCHES[weights.match], weights.match)
     if weights.routing:
         yield _part("Routing", weights.routing, _routing(weights.routing))
     if weights.transport:

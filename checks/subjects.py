@@ -61,8 +61,8 @@ class Request:
             return Posed(private_copy(module), self.task)
         if self.parts is not None:
             module = private_copy(module)
-            doubt = "its weights were read through a map, which says nothing of its forward"
-            return Subject(as_gather_update(module, self.parts), module, doubt)
+            reason = "its weights were read through a map, which says nothing of its forward"
+            return Subject(as_gather_update(module, self.parts), module, reason)
         try:
             weights = select_weights(module.state_dict(), SHAPES, key)
         except InputError as error:

@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
+import json
 import math
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from bpverify.checks.branch_and_bound import ErrorBounds, Goal
+from bpverify.checks.branch_and_bound import ErrorBounds, Goal, History
 from bpverify.core.errors import InputError
-from bpverify.core.result import Result, Verdict
+from bpverify.core.result import UNSERIALISED, Result, Verdict
 
+_GRID = 40
 _LAST_RESORT_ROUNDS, _LAST_RESORT_SAMPLES = 10, 100_000
 
 
-def output_errors(output: Tensor, expected: Tensor) -> Tensor:
-    """|output − expected| in float64. An output that is NaN or infinite counts as off by 1."""
+def output_errors(output: Tensor, expected: Tensor, failure: float = 1.0) -> Tensor:
+    """|output − expected| in float64. One that is NaN or infinite is off by `failure`."""
     if not isinstance(output, Tensor) or output.shape != expected.shape:
         found = list(output.shape) if isinstance(output, Tensor) else type(output).__name__
         raise InputError(f"the model returned {found}, expected shape {list(expected.shape)}")
-    return (output.to(expected) - expected).abs().nan_to_num(1.0, 1.0)
+    return (output.to(expected) - expected).abs().nan_to_num(failure, failure)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,12 +40,18 @@ class WorstCase:
     error: float
 
     @staticmethod
-    def among(inputs: Mapping[str, Any], output: Tensor, expected: Tensor) -> WorstCase:
-        """The worst of the outputs [token] on one input."""
-        error, token = output_errors(output, expected).max(0)
+    def among(
+        inputs: Mapping[str, Any],
+        output: Tensor,
+        expected: Tensor,
+        numbers: Sequence[int] | None = None,
+        failure: float = 1.0,
+    ) -> WorstCase:
+        """The worst of the outputs on one input, which have these `numbers` or count from 0."""
+        error, token = output_errors(output, expected, failure).max(0)
         return WorstCase(
             inputs=inputs,
-            token=int(token),
+            token=numbers[int(token)] if numbers else int(token),
             output=output[token].item(),
             expected=expected[token].item(),
             error=error.item(),
@@ -82,6 +90,36 @@ class Region:
     samples: int
 
 
+@dataclass(frozen=True, slots=True)
+class ErrorSlice:
+    """The error as one or two inputs vary, with all others as in the worst case."""
+
+    names: tuple[str, ...]
+    grids: list[list[float]]
+    errors: list[list[float]]  # [second input, first input]
+    worst: list[float]
+
+    @staticmethod
+    def through(
+        point: Tensor,
+        axes: Mapping[int, tuple[str, float, float]],
+        errors: Callable[[Tensor], Tensor],
+    ) -> ErrorSlice:
+        """`axes` gives the name and range of the coordinates of `point` that vary."""
+        grids = [
+            torch.linspace(low, high, _GRID).double().clamp(low, high)
+            for _, low, high in axes.values()
+        ]
+        points = point.repeat(_GRID ** len(axes), 1)
+        points[:, [*axes][::-1]] = torch.cartesian_prod(*grids[::-1]).view(-1, len(axes))
+        return ErrorSlice(
+            tuple(name for name, _, _ in axes.values()),
+            [grid.tolist() for grid in grids],
+            errors(points).view(-1, _GRID).tolist(),
+            point[[*axes]].tolist(),
+        )
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Measure:
     """A score of at most 1 at its best place, and the best score with random weights."""
@@ -109,6 +147,7 @@ class Part:
     deviation: float
     threshold: float
     theorems: tuple[str, ...]
+    compared: Mapping[str, tuple[float, float]] = field(metadata=UNSERIALISED)  # learned, proven
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -146,6 +185,11 @@ class WeightMatch:
     transport: Transport | None = None
     ffn: Ffn | None = None
 
+    @property
+    def parts(self) -> list[Part]:
+        """Those that were read."""
+        return [each for each in (self.routing, self.transport, self.ffn) if each]
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Evidence:
@@ -158,6 +202,9 @@ class Evidence:
     dtype: torch.dtype
     domain: str
     rests_on: tuple[str, ...]
+    history: History = ()
+    error_slice: ErrorSlice | None = None
+    attention: list[list[list[float]]] | None = None  # [head, query, key] on the worst input
     region: Region | None = None
     mechanism: MechanismEvidence | None = None
 
@@ -188,6 +235,16 @@ class Verification(Result):
     region: Region | None = None
     mechanism: MechanismEvidence | None = None
     certificate: Certificate | None = None
+    history: History = field(default=(), metadata=UNSERIALISED, repr=False)
+    error_slice: ErrorSlice | None = field(default=None, metadata=UNSERIALISED, repr=False)
+    attention: list[list[list[float]]] | None = field(
+        default=None, metadata=UNSERIALISED, repr=False
+    )
+
+    def replay(self, arguments: Sequence[str]) -> list[str]:
+        """A counterexample is run alone."""
+        alone = self.counterexample and ["--at", json.dumps(self.counterexample.inputs)]
+        return [*arguments, *(alone or ())]
 
     @property
     def exit_status(self) -> int:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -17,6 +18,7 @@ from bpverify.checks.gather_update.certificate import Claim, claim_to_write, rea
 from bpverify.checks.gather_update.check import Subject, examine
 from bpverify.checks.modules.check import examine_module
 from bpverify.checks.modules.mechanism import mechanism_evidence
+from bpverify.checks.replay import replay
 from bpverify.checks.subjects import Ranges, Request, Source, resolve
 from bpverify.checks.verification import Certificate, Evidence, Verification
 from bpverify.core.cluster import Cluster
@@ -48,6 +50,7 @@ def verify(
     ranges: Ranges | None = None,
     parts: Mapping[str, str] | None = None,
     mechanism: bool = False,
+    at: Mapping[str, Any] | None = None,
     time_limit: float = 600.0,
     require_match: bool = False,
     certificate: StrPath | None = None,
@@ -68,6 +71,7 @@ def verify(
     chooses among several models in one checkpoint, and `ranges` narrows or fixes inputs. `parts`
     names the submodules of a user's own gather-update layer, and `mechanism` gathers evidence on
     the inside of any other. A live module is verified in eval mode, and left as it was.
+    `at` tries one input alone, given as the `inputs` of a counterexample.
 
     `certificate` names a Lean file to write, and `check_certificate` one to check, whose own
     tolerance is then the default. With either, certified also needs Lean's kernel to agree.
@@ -79,6 +83,7 @@ def verify(
         tolerance=tolerance,
         tighten=tighten,
         mechanism=mechanism,
+        at=at,
         time_limit=time_limit,
         require_match=require_match,
         device=resolve_device(device),
@@ -97,6 +102,7 @@ class Job:
     tolerance: float | None = None
     tighten: float | None = None
     mechanism: bool = False
+    at: Mapping[str, Any] | None = None
     time_limit: float = 600.0
     require_match: bool = False
     seed: int = 0
@@ -135,8 +141,7 @@ class Job:
         if self.tighten and tolerance == math.inf:
             tolerance = self.tighten * error.lower
         verdict, weights = error.verdict(tolerance), evidence.weights
-        parts = (weights.routing, weights.transport, weights.ffn)
-        theorems = [*evidence.rests_on, *(name for part in parts if part for name in part.theorems)]
+        theorems = [*evidence.rests_on, *(name for part in weights.parts for name in part.theorems)]
         result = Verification(
             verdict=verdict,
             summary=summarise(verdict, evidence, tolerance, time.monotonic() > deadline),
@@ -153,6 +158,9 @@ class Job:
             weights=weights,
             mechanism=evidence.mechanism,
             require_match=self.require_match,
+            history=evidence.history,
+            error_slice=evidence.error_slice,
+            attention=evidence.attention,
         )
         if claim and (verdict == Verdict.CERTIFIED or not claim.new):
             result = _with_certificate(result, settle(claim, max(deadline - time.monotonic(), 0)))
@@ -161,6 +169,8 @@ class Job:
     def _examine(
         self, subject: Subject | Posed, tolerance: float, deadline: float, cluster: Cluster | None
     ) -> Evidence:
+        if self.at is not None:
+            return replay(subject, self.at, self.specification)
         ratio, slack = (self.tighten, 0.0) if self.tighten else (0.0, math.inf)
         goal = Goal(tolerance=tolerance, ratio=ratio, slack=slack, deadline=deadline)
         if isinstance(subject, Posed):

@@ -1,8 +1,9 @@
 """The gather-update layer and its task: each token pools the beliefs of the two it points to."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -107,15 +108,24 @@ class GatherUpdate(nn.Module):
         """The belief that the two slots' weighted log-odds [..., 2] add up to."""
         return torch.sigmoid(evidence.sum(-1) + self.ffn["bias"])
 
-    def evidence(self, beliefs: Tensor, pointers: Tensor, *, hard: bool = False) -> Tensor:
-        """Each slot's weighted log-odds, [batch, n, 2]."""
-        embed, attn, ffn = self.embed, self.attn, self.ffn
-        x = beliefs.to(self.dtype)[..., None] * embed["belief"] + embed["position"]
+    def embedded(self, beliefs: Tensor, pointers: Tensor) -> Tensor:
+        """The tokens x, [batch, n, d]."""
+        embed = self.embed
+        x: Tensor = beliefs.to(self.dtype)[..., None] * embed["belief"] + embed["position"]
         for slot in range(2):
             x = x + nn.functional.embedding(pointers[..., slot], embed["pointer"][slot])
-        y = x
-        for query, key, value in zip(attn["query"], attn["key"], attn["value"], strict=True):
-            scores = (x @ query.T) @ (x @ key.T).mT
+        return x
+
+    def scores(self, x: Tensor) -> list[Tensor]:
+        """Each head's scores, [batch, query, key]."""
+        heads = zip(self.attn["query"], self.attn["key"], strict=True)
+        return [(x @ query.T) @ (x @ key.T).mT for query, key in heads]
+
+    def evidence(self, beliefs: Tensor, pointers: Tensor, *, hard: bool = False) -> Tensor:
+        """Each slot's weighted log-odds, [batch, n, 2]."""
+        ffn = self.ffn
+        y = x = self.embedded(beliefs, pointers)
+        for scores, value in zip(self.scores(x), self.attn["value"], strict=True):
             if hard:
                 attention = nn.functional.one_hot(scores.argmax(-1), self.tokens).to(x.dtype)
             else:
@@ -132,6 +142,25 @@ def check_sizes(tokens: int, width: int, rank: int, subject: str) -> None:
         raise InputError(f"{subject} needs at least one token, one dimension and rank one")
     TOKENS.check(tokens, subject)
     WIDTH.check(max(width, rank), subject)
+
+
+def read_inputs(given: bytes | Mapping[str, Any], tokens: int) -> tuple[Tensor, Tensor]:
+    """Beliefs [n] and pointers [n, 2] from JSON, which may also be a whole report of `verify`."""
+    needed = f"the input needs {tokens} `beliefs` in [0, 1], and as many pairs of `pointers`"
+    try:
+        document = json.loads(given) if isinstance(given, bytes) else given
+        for wrapper in ("worst_case", "inputs"):
+            document = document.get(wrapper, document)
+        beliefs = torch.as_tensor(document["beliefs"], dtype=torch.float64)
+        pointers = torch.as_tensor(document["pointers"], dtype=torch.float64)
+    except (ValueError, TypeError, LookupError, AttributeError, RuntimeError, OverflowError):
+        raise InputError(needed) from None
+    shaped = beliefs.shape == (tokens,) and pointers.shape == (tokens, 2)
+    if not shaped or not ((beliefs >= 0) & (beliefs <= 1)).all():
+        raise InputError(needed)
+    if not torch.isin(pointers, torch.arange(tokens)).all():
+        raise InputError(f"a pointer is a whole number from 0 to {tokens - 1}")
+    return beliefs, pointers.long()
 
 
 def _resolve(axes: tuple[int | str, ...], sizes: Mapping[str, int]) -> list[int]:

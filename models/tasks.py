@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import sympy
 import torch
@@ -126,6 +127,23 @@ class Task:
         named: dict[str, object] = dict(zip([*self.box, *self.choices], values, strict=True))
         grouped = {group: tree_map(named.pop, [*names]) for group, names in self.groups.items()}
         return {**grouped, **named}
+
+    def locate(self, described: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
+        """The reals [1, input] and choices [1, input] of an input that `describe` gave."""
+        named: dict[str, Any] = {}
+        for label, value in described.items():
+            names, values = tree_leaves([*self.groups.get(label, [label])]), tree_leaves(value)
+            if len(names) != len(values):
+                raise InputError(f"task {self.name}: {label} needs {len(names)} values")
+            named.update(zip(names, values, strict=True))
+        for name, (low, high) in self.box.items():
+            if type(named.get(name)) not in (int, float) or not low <= named[name] <= high:
+                raise InputError(f"task {self.name}: {name} needs a number in [{low:g}, {high:g}]")
+        for name, allowed in self.choices.items():
+            if named.get(name) not in allowed:
+                raise InputError(f"task {self.name}: {name} needs one of its whole numbers")
+        reals = torch.tensor([[named[name] for name in self.box]], dtype=torch.float64)
+        return reals, torch.tensor([[named[name] for name in self.choices]], dtype=torch.long)
 
     def within(self, ranges: Mapping[str, tuple[float, float]]) -> Task:
         """The same task with new ranges for some inputs or groups. Equal ends fix an input."""

@@ -19,7 +19,6 @@ from bpverify.core.errors import InputError
 from bpverify.core.progress import Advance, displaying
 
 app = typer.Typer(
-    add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from bpverify.cli.common import JsonFlag, Seed, finish
+from bpverify.cli.common import JsonFlag, Report, Seed, finish
 from bpverify.core.errors import InputError
 
 
@@ -43,6 +43,7 @@ def born(
     qasm: Annotated[Path | None, _option("F", "Write the circuit as OpenQASM 2.")] = None,
     plot: Annotated[Path | None, _option("F", "Write the plots as PNG, SVG or PDF.")] = None,
     seed: Seed = 0,
+    report: Report = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Check softmax against the Born rule, and build and measure its circuit.
@@ -59,11 +60,13 @@ def born(
     from bpverify.core.files import check_writable, write_atomically
     from bpverify.models.hugging_face import DEFAULT_TEXT
     from bpverify.models.scores import read_numbers
-    from bpverify.report.born_plots import check_plottable, plot_born
 
     if qasm:
         check_writable(qasm)
     if plot:
+        from bpverify.report.born_plots import plot_born
+        from bpverify.report.figures import check_plottable
+
         check_plottable(plot)
     result = check.born(
         read_numbers(file) if file else logits,
@@ -91,4 +94,4 @@ def born(
         write_atomically(qasm, result.qasm())
     if plot:
         plot_born(result, plot, seed)
-    finish(result, as_json)
+    finish(result, as_json, report)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from bpverify.cli.common import JsonFlag, finish
+from bpverify.cli.common import JsonFlag, Report, finish
 
 
 def claims(
@@ -12,9 +12,10 @@ def claims(
     status: Annotated[
         str | None, typer.Option(help="Only proved, refuted, empirical, untested or open claims.")
     ] = None,
+    report: Report = None,
     as_json: JsonFlag = False,
 ) -> None:
     """List the source articles' claims, and what settles each."""
     from bpverify.checks import claims as ledger
 
-    finish(ledger.claims(pattern, status=status), as_json)
+    finish(ledger.claims(pattern, status=status), as_json, report)

@@ -1,5 +1,7 @@
 """The options and the ending that all commands share."""
 
+import sys
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
@@ -7,6 +9,19 @@ import typer
 from bpverify.core.errors import InputError
 from bpverify.core.result import Result
 
+
+def _reportable(path: Path | None) -> Path | None:
+    if path:
+        from bpverify.report.html import check_reportable
+
+        check_reportable(path)
+    return path
+
+
+Report = Annotated[
+    Path | None,
+    typer.Option(metavar="F.html", callback=_reportable, help="Also write a page with pictures."),
+]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Makes the run repeatable.")]
 Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
@@ -26,13 +41,26 @@ def assignments(flag: str, texts: list[str] | None) -> dict[str, str]:
     return found
 
 
-def finish(result: Result, as_json: bool) -> NoReturn:
-    """Print a result and exit with its status."""
+def finish(
+    result: Result, as_json: bool, report: Path | None = None, text: str | None = None
+) -> NoReturn:
+    """Print a result, or `text` in its place, write its report, and exit with its status."""
     from bpverify.report.as_json import to_json
     from bpverify.report.terminal import show
 
-    if as_json:
-        print(to_json(result))
-    else:
-        show(result)
+    try:
+        if text is not None or as_json:
+            print(to_json(result) if text is None else text)
+        else:
+            show(result)
+    finally:  # a closed pipe does not lose the report, nor a full disk the result
+        if report:
+            from bpverify.report.html import write_report
+
+            write_report(result, report, _without_report(sys.argv[1:]))
     raise typer.Exit(result.exit_status)
+
+
+def _without_report(words: list[str]) -> list[str]:
+    pairs = zip(["", *words], words, strict=False)
+    return [word for last, word in pairs if "--report" not in (last, word.partition("=")[0])]

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from bpverify.cli.common import JsonFlag, Seed, finish
+from bpverify.cli.common import JsonFlag, Report, Seed, finish
 from bpverify.core.errors import InputError
 
 Repeated = list[str] | None
@@ -34,6 +34,7 @@ def derive(
         Path | None, typer.Option(metavar="OUT.lean", help="Write the theorems that Lean accepted.")
     ] = None,
     seed: Seed = 0,
+    report: Report = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Prove an identity with Lean, or find a counterexample.
@@ -67,6 +68,5 @@ def derive(
         from bpverify.report.derivations import to_latex
 
         each = result.results if isinstance(result, Derivations) else [result]
-        print("\n\n".join(map(to_latex, each)))
-        raise typer.Exit(result.exit_status)
-    finish(result, as_json)
+        finish(result, as_json, report, "\n\n".join(map(to_latex, each)))
+    finish(result, as_json, report)

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from bpverify.cli.common import JsonFlag, Seed, finish
+from bpverify.cli.common import JsonFlag, Report, Seed, finish
 
 
 def head(
@@ -24,6 +24,7 @@ def head(
     repetition_penalty: float | None = None,
     beams: int | None = None,
     seed: Seed = 0,
+    report: Report = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Audit a language model's output layer, loss and decoding.
@@ -48,4 +49,4 @@ def head(
         dtype=dtype,
         seed=seed,
     )
-    finish(result, as_json)
+    finish(result, as_json, report)

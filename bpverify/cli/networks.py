@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import bpverify
-from bpverify.cli.common import JsonFlag, Seed, finish
+from bpverify.cli.common import Device, JsonFlag, Report, Seed, finish
 from bpverify.core.errors import InputError
 
 NetworkFile = Annotated[Path, typer.Argument(help="A BIF, XMLBIF or UAI file, maybe gzipped.")]
@@ -19,7 +19,6 @@ Flags = Annotated[
 EvidenceFile = Annotated[
     Path | None, typer.Option(help="A CSV file with a case a row, or a UAI .evid file.")
 ]
-Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
 Memory = Annotated[
     float | None,
     typer.Option(metavar="GIB", help="The most to use. Default: half of what is free."),
@@ -48,6 +47,7 @@ def infer(
     device: Device = "cpu",
     memory: Memory = None,
     seed: Seed = 0,
+    report: Report = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Posteriors of a Bayesian network, through its transformer."""
@@ -61,10 +61,10 @@ def infer(
         raise InputError(f"cannot write {output}: it is an input")
     given |= _question(network, evidence, evidence_file, device, memory)
     result = bpverify.infer(loopy=loopy, output=output, **given)
-    if as_json:
-        print(json.dumps(document(result, as_cases=evidence_file is not None), allow_nan=False))
-        raise typer.Exit(result.exit_status)
-    finish(with_rows(result), as_json)
+    whole = document(result, as_cases=evidence_file is not None) if as_json else None
+    finish(
+        with_rows(result), as_json, report, json.dumps(whole, allow_nan=False) if whole else None
+    )
 
 
 def hallucinations(
@@ -76,11 +76,14 @@ def hallucinations(
     device: Device = "cpu",
     memory: Memory = None,
     seed: Seed = 0,
+    report: Report = None,
     as_json: JsonFlag = False,
 ) -> None:
     """List the nodes where claimed posteriors are wrong, worst first."""
     question = _question(network, evidence, evidence_file, device, memory)
-    finish(bpverify.hallucinations(claimed=claimed, tolerance=tolerance, **question), as_json)
+    finish(
+        bpverify.hallucinations(claimed=claimed, tolerance=tolerance, **question), as_json, report
+    )
 
 
 def implicit(
@@ -95,13 +98,14 @@ def implicit(
     threshold: Annotated[float, typer.Option(help="Weaker couplings are not shown.")] = 0.01,
     key: Annotated[str | None, typer.Option(help="Which of a checkpoint's models.")] = None,
     seed: Seed = 0,
+    report: Report = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show the factor graph on which a checkpoint runs one round of BP."""
     result = bpverify.implicit(
         checkpoint, inputs, output=output, threshold=threshold, key=key, seed=seed
     )
-    finish(result, as_json)
+    finish(result, as_json, report)
 
 
 def _question(

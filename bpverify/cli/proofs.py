@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from bpverify.cli.common import JsonFlag, finish
+from bpverify.cli.common import JsonFlag, Report, finish
 from bpverify.core.errors import InputError
 from bpverify.core.result import Finding
 
@@ -38,6 +38,7 @@ def proofs(
     github: Annotated[
         bool, typer.Option("--github", help="Print GitHub Actions annotations.")
     ] = False,
+    report: Report = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Build a Lake project and audit its Lean proofs."""
@@ -60,6 +61,5 @@ def proofs(
     if github:
         from bpverify.report.github import to_annotations
 
-        print(to_annotations(result))
-        raise typer.Exit(result.exit_status)
-    finish(result, as_json)
+        finish(result, as_json, report, to_annotations(result))
+    finish(result, as_json, report)

@@ -1,12 +1,13 @@
 """`verify` and `demo`."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import bpverify
-from bpverify.cli.common import Cluster, Device, JsonFlag, Seed, assignments, finish
+from bpverify.cli.common import Cluster, Device, JsonFlag, Report, Seed, assignments, finish
 from bpverify.core.errors import InputError
 
 
@@ -39,6 +40,9 @@ def verify(
     mechanism: Annotated[
         bool, typer.Option("--mechanism", help="Gather evidence on whether the inside does BP.")
     ] = False,
+    at: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Try only this input, as a report gives it.")
+    ] = None,
     time_limit: Annotated[float, typer.Option(help="Seconds before giving up.")] = 600,
     require_match: Annotated[
         bool, typer.Option("--require-match", help="Fail unless the weights are BP's too.")
@@ -55,6 +59,7 @@ def verify(
     device: Device = "cpu",
     cluster: Cluster = None,
     seed: Seed = 0,
+    report: Report = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Certify a checkpoint's worst error, or refute it."""
@@ -66,6 +71,7 @@ def verify(
         ranges={name: _span(name, text) for name, text in assignments("--range", ranges).items()},
         parts=assignments("--part", parts),
         mechanism=mechanism,
+        at=None if at is None else _inputs(at),
         device=device,
         cluster=cluster,
         time_limit=time_limit,
@@ -76,8 +82,15 @@ def verify(
         seed=seed,
     )
     if len(checkpoints) > 1:
-        finish(bpverify.verify_all(checkpoints, **options), as_json)
-    finish(bpverify.verify(checkpoints[0], **options), as_json)
+        finish(bpverify.verify_all(checkpoints, **options), as_json, report)
+    finish(bpverify.verify(checkpoints[0], **options), as_json, report)
+
+
+def _inputs(text: str) -> dict[str, Any]:
+    try:
+        return {**json.loads(text)}
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"--at needs a JSON object of the inputs by name ({error})") from error
 
 
 def _span(name: str, text: str) -> tuple[float, float]:
@@ -88,7 +101,7 @@ def _span(name: str, text: str) -> tuple[float, float]:
         raise InputError(f"--range {name} needs LOW:HIGH or one number, not {text!r}") from error
 
 
-def demo(seed: Seed = 0, as_json: JsonFlag = False) -> None:
+def demo(seed: Seed = 0, report: Report = None, as_json: JsonFlag = False) -> None:
     """Train a model, certify it, then refute a damaged copy."""
     from bpverify.report.terminal import show
 
@@ -97,4 +110,4 @@ def demo(seed: Seed = 0, as_json: JsonFlag = False) -> None:
         for step in (result.training, result.trained, result.damaged):
             show(step)
             print()
-    finish(result, as_json)
+    finish(result, as_json, report)

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias, Union
 
-from bpverify.core.errors import InputError
+from bpverify.core.errors import InputError, missing_extra
 from bpverify.core.limits import Limit
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def connect(cluster: Cluster | None) -> Iterator[Workers | None]:
     try:
         from distributed import Client, KilledWorker, LocalCluster
     except ImportError as error:
-        raise InputError("a cluster needs Dask: pip install 'bpverify[cluster]'") from error
+        raise missing_extra("Dask", "cluster") from error
     with ExitStack() as stack:
         if isinstance(cluster, Client):
             client = cluster

@@ -23,18 +23,19 @@ class Drawing:
 
     def write(self, path: StrPath) -> None:
         """Write the picture in the format that the file's suffix names."""
+        write_atomically(path, self.rendered(check_drawable(path)))
+
+    def rendered(self, kind: str) -> bytes:
+        """The picture in one of `FORMATS`."""
         from pygraphviz import AGraph
 
-        kind = check_drawable(path)
         EDGES.check(len(self.edges), "the drawing")
         graph = AGraph(directed=True, strict=False, rankdir="LR")
         for name, attributes in self.nodes.items():
             graph.add_node(name, **_escaped(attributes))
         for tail, head, attributes in self.edges:
             graph.add_edge(tail, head, **_escaped(attributes))
-        write_atomically(
-            path, graph.to_string() if kind == "dot" else graph.draw(None, kind, "dot")
-        )
+        return bytes(graph.to_string().encode() if kind == "dot" else graph.draw(None, kind, "dot"))
 
 
 def check_drawable(path: StrPath) -> str:

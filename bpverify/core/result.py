@@ -1,8 +1,9 @@
 """The one type that carries every check's outcome."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from importlib import import_module
 
 UNSERIALISED = {"json": False}
 """Field metadata for what a result offers to Python callers only."""
@@ -59,6 +60,14 @@ class Result:
     def exit_status(self) -> int:
         """The command line's exit status for this outcome."""
         return self.verdict.exit_status
+
+    def replay(self, arguments: Sequence[str]) -> list[str]:
+        """The arguments that show this outcome again, given those of the command that gave it."""
+        return [*arguments]
+
+    def _repr_html_(self) -> str:
+        """For notebooks. The renderer sits above this layer, so it is looked up only on use."""
+        return str(import_module("bpverify.report.html").to_html(self, whole=False))
 
     def __bool__(self) -> bool:
         """True only when the check passed, so that `assert check(...)` can fail."""

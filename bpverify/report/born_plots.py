@@ -1,45 +1,38 @@
 """The simplex under temperature, and error against shots."""
 
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import torch
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
 
 from bpverify.checks.born.outcome import Born
-from bpverify.core.errors import InputError, missing_extra
-from bpverify.core.files import StrPath, atomic_output, check_writable
+from bpverify.core.files import StrPath
+from bpverify.report.figures import new_figure, rendered, save_figure
+from bpverify.report.html import Picture
 
-_FORMATS = (".png", ".svg", ".pdf")
 _CORNERS = torch.tensor([[0.5, 0.75**0.5], [0, 0], [1, 0]], dtype=torch.float64)
-
-
-def check_plottable(path: StrPath) -> None:
-    """Refuse a plot before the work that would fill it is done."""
-    check_writable(path)
-    if Path(path).suffix.lower() not in _FORMATS:
-        raise InputError(f"cannot plot to {path}: its name must end in {', '.join(_FORMATS)}")
-    try:
-        import matplotlib  # noqa: F401
-    except ImportError as error:
-        raise missing_extra("matplotlib", "plots") from error
 
 
 def plot_born(result: Born, path: StrPath, seed: int = 0) -> None:
     """Write both plots, side by side, as PNG, SVG or PDF."""
-    check_plottable(path)
-    from matplotlib.figure import Figure
+    save_figure(_figure(result, seed), path)
 
-    figure = Figure(figsize=(11, 4.5), layout="constrained")
-    left, right = figure.subplots(1, 2)
+
+def _figure(result: Born, seed: int = 0) -> Figure:
+    left, right = (figure := new_figure(11, 4.5)).subplots(1, 2)
     _simplex(left, result)
     _shots(right, result, seed)
-    with atomic_output(path) as stream:
-        figure.savefig(stream, format=Path(path).suffix[1:].lower(), dpi=130)
+    return figure
+
+
+def pictures(result: Born) -> Iterator[Picture]:
+    """For the HTML report."""
+    yield "The simplex under temperature, and error against shots", rendered(_figure(result))
 
 
 def _simplex(axes: Any, result: Born) -> None:
-    from matplotlib.colors import LogNorm
-
     factors = torch.logspace(-2, 2, 201, dtype=torch.float64)
     outcomes, shares = result.temperature_path(factors)
     path = shares @ _CORNERS

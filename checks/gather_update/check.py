@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from bpverify.bridge.specification import Specification
-from bpverify.checks.branch_and_bound import Goal, bracket
+from bpverify.checks.branch_and_bound import ErrorBounds, Goal, bracket
 from bpverify.checks.gather_update.bound import GatherUpdateProblem
 from bpverify.checks.gather_update.matching import match_weights
 from bpverify.checks.gather_update.reference import log_odds_form
@@ -15,7 +15,7 @@ from bpverify.checks.gather_update.search import Search
 from bpverify.checks.gather_update.tables import Tables
 from bpverify.checks.intervals import Interval
 from bpverify.checks.verification import Evidence, last_resort
-from bpverify.models.gather_update import GatherUpdate, GatherUpdateTask
+from bpverify.models.gather_update import GatherUpdate, GatherUpdateTask, read_inputs
 
 _SAMPLES = 20_000
 
@@ -81,17 +81,16 @@ def examine(subject: Subject, specification: Specification, goal: Goal, seed: in
     lower = search.at_random(_SAMPLES)
     weights = match_weights(search.tables, domain, specification.invariants, goal.tolerance)
 
-    upper, obstacle = None, subject.doubt
+    bounds, obstacle = ErrorBounds(lower=lower, upper=None), subject.doubt
     if lower <= goal.tolerance:
         problem = build_problem(subject.layer, search, goal.deadline)
         if isinstance(problem, str):
             obstacle = obstacle or problem
         else:  # under a doubt this only guides the search
-            upper = bracket(problem, goal, lower).upper
-    if subject.doubt:
-        upper = None
+            bounds = bracket(problem, goal, lower)
 
-    upper, obstacle = last_resort(search, goal, upper, obstacle)
+    upper, obstacle = last_resort(search, goal, None if subject.doubt else bounds.upper, obstacle)
+    x = subject.layer.embedded(*read_inputs(search.worst.inputs, subject.layer.tokens))
     return Evidence(
         worst_case=search.worst,
         upper=upper,
@@ -101,4 +100,7 @@ def examine(subject: Subject, specification: Specification, goal: Goal, seed: in
         domain=f"every belief in [{search.task.belief_range[0]:g}, {search.task.belief_range[1]:g}]"
         f" and every wiring of {subject.layer.tokens} tokens",
         rests_on=(specification.formulas["updateBelief"].theorem,),
+        history=bounds.history if upper else (),
+        error_slice=search.error_slice(),
+        attention=[each.softmax(-1).tolist() for each in subject.layer.scores(x)],
     )

@@ -28,8 +28,10 @@ def match_weights(
     def expected(part: str, name: str) -> Tensor:
         return tables.weight.new_tensor([*map(float, invariants[part].expected[name])])
 
-    def judged(part: str, *differences: Tensor) -> dict[str, Any]:
+    def judged(part: str, **measured: Tensor) -> dict[str, Any]:
         invariant = invariants[part]
+        pairs = {k: torch.broadcast_tensors(v, expected(part, k)) for k, v in measured.items()}
+        differences = [learned - proven for learned, proven in pairs.values()]
         deviation = torch.cat(differences).abs().nan_to_num(math.inf, math.inf).max().item()
         threshold = invariant.threshold(tolerance)
         theorems = tuple(dict.fromkeys([*invariant.theorems, invariant.stability.theorem]))
@@ -38,6 +40,11 @@ def match_weights(
             "deviation": deviation,
             "threshold": threshold,
             "theorems": theorems,
+            "compared": {
+                f"{part} {name}" + f" {slot}" * (len(pair[0]) > 1): (learned, proven)
+                for name, pair in pairs.items()
+                for slot, (learned, proven) in enumerate(torch.stack(pair, 1).tolist())
+            },
         }
 
     gains = tables.value[..., 0]  # [slot, head]
@@ -54,21 +61,20 @@ def match_weights(
     routing = Routing(
         token=token,
         pointers=(pointers[0], pointers[1]),
-        **judged("routing", stray + (expected("routing", "target") - 1)),
+        **judged("routing", target=1 - stray),
     )
-    measured = {"gain": gain.abs(), "cross": cross, "offset": offset}
     transport = Transport(
         head=tuple(head[:, 0].tolist()),
         gain=tuple(gain.abs().tolist()),
         cross=tuple(cross.tolist()),
         offset=tuple(offset.tolist()),
-        **judged("transport", *(v - expected("transport", name) for name, v in measured.items())),
+        **judged("transport", gain=gain.abs(), cross=cross, offset=offset),
     )
     weight = sign * tables.weight
     ffn = Ffn(
         weight=tuple(weight.tolist()),
         bias=tables.bias.item(),
-        **judged("ffn", weight - expected("ffn", "weight"), tables.bias - expected("ffn", "bias")),
+        **judged("ffn", weight=weight, bias=tables.bias),
     )
     match = routing.match and transport.match and ffn.match
     return WeightMatch(match=match, routing=routing, transport=transport, ffn=ffn)

@@ -14,7 +14,7 @@ from torch import Tensor
 from bpverify.checks.branch_and_bound import Boxes
 from bpverify.checks.gather_update.attention import owners
 from bpverify.checks.gather_update.tables import Tables, by_group
-from bpverify.checks.verification import WorstCase, output_errors
+from bpverify.checks.verification import ErrorSlice, WorstCase, output_errors
 from bpverify.models.gather_update import GatherUpdateTask
 
 _CLIMBERS = 16
@@ -73,6 +73,20 @@ class Search:
             self._run(starts.beliefs, starts.pointers)  # rounding is invisible to the tables
             self._climb(starts[self._errors(starts).argsort(descending=True)[:_CLIMBERS]])
         return self.worst.error
+
+    def error_slice(self) -> ErrorSlice:
+        """The worst token's error as the beliefs that it points to vary."""
+        inputs, token = self.worst.inputs, self.worst.token
+        pointers = torch.tensor(inputs["pointers"])
+        axes = {
+            j: (f"belief of token {j}", *self.task.belief_range) for j in inputs["pointers"][token]
+        }
+
+        def errors(beliefs: Tensor) -> Tensor:
+            query = torch.full((len(beliefs),), token)
+            return self._errors(_Candidates(beliefs, pointers.expand(len(beliefs), -1, -1), query))
+
+        return ErrorSlice.through(self.tables.bias.new_tensor(inputs["beliefs"]), axes, errors)
 
     def _starts(self, boxes: Boxes) -> _Candidates:
         """For each head and target, make that target score least and every other key most."""

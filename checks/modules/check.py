@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bpverify.checks.branch_and_bound import Boxes, Goal, bracket
+from bpverify.checks.branch_and_bound import Boxes, ErrorBounds, Goal, bracket
 from bpverify.checks.modules.bound import Bounder
 from bpverify.checks.modules.program import capture
 from bpverify.checks.modules.rules import UnsupportedError
@@ -115,7 +115,7 @@ def _disagreement(bounder: Bounder, search: Search) -> str | None:
     return None
 
 
-def _bracket(bounder: Bounder, search: Search, goal: Goal, cluster: Cluster | None) -> float | None:
+def _bracket(bounder: Bounder, search: Search, goal: Goal, cluster: Cluster | None) -> ErrorBounds:
     with ExitStack() as stack:
         workers = stack.enter_context(connect(cluster))
         if workers is None:  # one shard a thread is faster than each operation on all threads
@@ -124,9 +124,9 @@ def _bracket(bounder: Bounder, search: Search, goal: Goal, cluster: Cluster | No
             workers = Workers(stack.enter_context(ThreadPoolExecutor(count)), count)
         journal = stack.enter_context(resumable(bounder.fingerprint()))
         problem = ModuleProblem(bounder=bounder, search=search, workers=workers, journal=journal)
-        upper = bracket(problem, goal, search.worst.error).upper
+        bounds = bracket(problem, goal, search.worst.error)
         journal.keep = time.monotonic() > goal.deadline
-        return upper
+        return bounds
 
 
 @torch.no_grad()
@@ -136,7 +136,7 @@ def examine_module(
     """Bracket the worst error of any module on its task."""
     failure = max(1.0, 2 * goal.tolerance) if goal.tolerance < math.inf else 1.0
     search = Search(model=model, generator=torch.Generator().manual_seed(seed), failure=failure)
-    upper, obstacle = None, None
+    bounds, obstacle = ErrorBounds(lower=0.0, upper=None), None
     with stage("Searching for a counterexample"):
         search.at_random(_SAMPLES)
     if search.worst.error <= goal.tolerance:
@@ -144,10 +144,10 @@ def examine_module(
             with stage("Capturing the graph"):
                 bounder = build_bounder(model, device)
                 obstacle = _disagreement(bounder, search)
-            upper = None if obstacle else _bracket(bounder, search, goal, cluster)
+            bounds = bounds if obstacle else _bracket(bounder, search, goal, cluster)
         except UnsupportedError as error:
             obstacle = f"no bound rule covers {error}"
-    upper, obstacle = last_resort(search, goal, upper, obstacle)
+    upper, obstacle = last_resort(search, goal, bounds.upper, obstacle)
     refuted = search.worst.error > goal.tolerance
     return Evidence(
         worst_case=search.worst,
@@ -157,5 +157,7 @@ def examine_module(
         dtype=model.dtype,
         domain=model.task.domain(),
         rests_on=model.task.theorems,
+        history=bounds.history if upper else (),
+        error_slice=search.error_slice(),
         region=search.region(goal.tolerance, _SAMPLES) if refuted else None,
     )

@@ -1,13 +1,12 @@
 """Looks for the input on which any module is worst. It needs no graph and no gradient."""
 
-import math
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from bpverify.checks.branch_and_bound import Boxes
-from bpverify.checks.verification import Region, WorstCase
+from bpverify.checks.verification import ErrorSlice, Region, WorstCase, output_errors
 from bpverify.core.errors import InputError
 from bpverify.models.loading import Posed
 
@@ -72,6 +71,21 @@ class Search:
             box=dict(zip(task.box, ends, strict=True)), share=share.item(), samples=samples
         )
 
+    def error_slice(self) -> ErrorSlice | None:
+        """The error as two inputs vary: first those whose worst value is not at an end."""
+        (point,), case = self._at
+        free = [
+            (k, (name, *span))
+            for k, (name, span) in enumerate(self.model.task.box.items())
+            if span[0] < span[1]
+        ]
+        axes = dict(sorted(free, key=lambda each: point[each[0]].item() in each[1])[:2])
+
+        def errors(reals: Tensor) -> Tensor:
+            return self._errors(reals, case.expand(len(reals)), keep=False)
+
+        return ErrorSlice.through(point, axes, errors) if axes else None
+
     def _noise(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.generator, dtype=torch.float64)
 
@@ -90,7 +104,9 @@ class Search:
     def _errors(self, reals: Tensor, case: Tensor, *, keep: bool = True) -> Tensor:
         """Each input's worst output. Only a run on one input alone counts, so that it replays."""
         parts = zip(reals.split(_BATCH), self.cases[case].split(_BATCH), strict=True)
-        errors = torch.cat([self._gaps(*part)[2].amax(1) for part in parts])
+        errors = torch.cat(
+            [output_errors(*self._run(*part), self.failure).amax(1) for part in parts]
+        )
         best = errors.argmax(0, keepdim=True)
         if keep and errors[best] > self.worst.error:
             found = self._replay(reals[best], case[best])
@@ -98,24 +114,16 @@ class Search:
                 self.worst, self._at = found, (reals[best], case[best])
         return errors
 
-    def _gaps(self, reals: Tensor, choices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _run(self, reals: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         task = self.model.task
         expected = task.expected(reals, choices)
         if not (defined := expected.isfinite().all(1)).all():
             place = task.describe(reals[~defined][0], choices[~defined][0])
             raise InputError(f"the reference of task {task.name} is undefined at {place}")
-        output = self.model.run(reals, choices).double()
-        errors = (output - expected).abs().nan_to_num(math.inf, math.inf)
-        return output, expected, errors.where(errors < math.inf, self.failure)
+        return self.model.run(reals, choices), expected
 
     def _replay(self, reals: Tensor, case: Tensor) -> WorstCase:
         task, choices = self.model.task, self.cases[case]
-        output, expected, errors = (each[0] for each in self._gaps(reals, choices))
-        place = int(errors.argmax())
-        return WorstCase(
-            inputs=task.describe(reals[0], choices[0]),
-            token=[*task.reference][place],
-            output=output[place].item(),
-            expected=expected[place].item(),
-            error=errors[place].item(),
-        )
+        output, expected = (each[0] for each in self._run(reals, choices))
+        inputs = task.describe(reals[0], choices[0])
+        return WorstCase.among(inputs, output, expected, [*task.reference], self.failure)

@@ -1,7 +1,6 @@
 """`implicit`: draw a checkpoint's factor graph, and hold one round on it to the forward pass."""
 
 import copy
-import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,7 +17,7 @@ from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath
 from bpverify.core.result import UNSERIALISED, Finding, Result, Verdict
 from bpverify.models.checkpoints import read_tensors, select_weights
-from bpverify.models.gather_update import SHAPES, GatherUpdate, GatherUpdateTask
+from bpverify.models.gather_update import SHAPES, GatherUpdate, GatherUpdateTask, read_inputs
 from bpverify.models.live import forward_doubt
 from bpverify.models.networks.implicit import ImplicitGraph, implicit_graph
 from bpverify.models.networks.reading import naming, read_bytes
@@ -43,6 +42,7 @@ class Implicit(Result):
     prior_log_odds: float
     output: Path | None
     graph: ImplicitGraph = field(metadata=UNSERIALISED, repr=False)
+    drawing: Drawing = field(metadata=UNSERIALISED, repr=False)
 
 
 def implicit(
@@ -73,16 +73,17 @@ def implicit(
         beliefs, pointers = (v[0] for v in task.sample(1, torch.Generator().manual_seed(seed)))
     elif isinstance(inputs, str | os.PathLike):
         with naming(inputs):
-            beliefs, pointers = _inputs(read_bytes(inputs), layer.tokens)
+            beliefs, pointers = read_inputs(read_bytes(inputs), layer.tokens)
     else:
-        beliefs, pointers = _inputs(inputs, layer.tokens)
+        beliefs, pointers = read_inputs(inputs, layer.tokens)
     graph = implicit_graph(layer, beliefs, pointers)
     forward = layer(beliefs[None], pointers[None])[0]
     propagated = graph.round(beliefs)
     difference = float((propagated - forward).abs().max())
     strong = graph.coupling.abs() >= threshold
+    drawing = _drawing(graph, strong, beliefs, propagated)
     if output is not None:
-        _drawing(graph, strong, beliefs, propagated).write(output)
+        drawing.write(output)
     verdict, outcome = Verdict.HOLDS, "equals the forward pass within"
     if not difference <= ROUNDING:  # the theorem leaves only rounding, or another forward, to blame
         verdict = Verdict.REFUTED if forward_doubt(layer) and difference > 0 else Verdict.UNDECIDED
@@ -112,25 +113,8 @@ def implicit(
         prior_log_odds=graph.prior_log_odds,
         output=None if output is None else Path(output),
         graph=graph,
+        drawing=drawing,
     )
-
-
-def _inputs(given: bytes | Mapping[str, Any], tokens: int) -> tuple[Tensor, Tensor]:
-    needed = f"the input needs {tokens} `beliefs` in [0, 1], and as many pairs of `pointers`"
-    try:
-        document = json.loads(given) if isinstance(given, bytes) else given
-        for wrapper in ("worst_case", "inputs"):
-            document = document.get(wrapper, document)
-        beliefs = torch.as_tensor(document["beliefs"], dtype=torch.float64)
-        pointers = torch.as_tensor(document["pointers"], dtype=torch.float64)
-    except (ValueError, TypeError, LookupError, AttributeError, RuntimeError, OverflowError):
-        raise InputError(needed) from None
-    shaped = beliefs.shape == (tokens,) and pointers.shape == (tokens, 2)
-    if not shaped or not ((beliefs >= 0) & (beliefs <= 1)).all():
-        raise InputError(needed)
-    if not torch.isin(pointers, torch.arange(tokens)).all():
-        raise InputError(f"a pointer is a whole number from 0 to {tokens - 1}")
-    return beliefs, pointers.long()
 
 
 def _factor(graph: ImplicitGraph, strong: Tensor, i: int, k: int) -> str:

@@ -54,6 +54,7 @@ class Inference(Result):
     marginals: Mapping[str, Floats] = field(metadata=UNSERIALISED, repr=False)
     log_evidence: Floats = field(metadata=UNSERIALISED, repr=False)
     case_converged: Flags = field(metadata=UNSERIALISED, repr=False)
+    network: Network = field(metadata=UNSERIALISED, repr=False)
 
     @property
     def heading(self) -> str:
@@ -144,6 +145,7 @@ def infer(
         marginals={} if stream else {v: beliefs[:, at] for v, at in network.columns.items()},
         log_evidence=np.concatenate(logs),
         case_converged=case_converged,
+        network=network,
     )
 
 

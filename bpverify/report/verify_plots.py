@@ -1,0 +1,120 @@
+"""Pictures of a verification: weights, routing, where the error lives, and bounds over time."""
+
+import math
+from collections.abc import Iterator
+
+from matplotlib.figure import Figure
+
+from bpverify.checks.demo import Demo
+from bpverify.checks.sweep import Sweep
+from bpverify.checks.verification import ErrorSlice, Verification
+from bpverify.report.figures import as_text, new_figure, rendered
+from bpverify.report.html import Picture
+
+_FOUND, _PROVEN, _LIMIT = "#cf222e", "#0969da", "0.4"
+_LABELLED = 24
+
+
+def verification(result: Verification) -> Iterator[Picture]:
+    """Each picture for which the run has data."""
+    if result.weights.match is not None:
+        yield (
+            "Learned against proven weights, with the symmetries removed",
+            rendered(_weights(result)),
+        )
+    if result.attention:
+        yield (
+            "Attention on the worst input; dots mark the pointed-to tokens",
+            rendered(_routing(result)),
+        )
+    if result.error_slice:
+        caption = "Where the error lives: a slice through the worst input"
+        yield caption, rendered(_slice(result.error_slice, result.tolerance))
+    if any(math.isfinite(upper) for _, _, upper in result.history):
+        yield "The worst error found, and the proven bound, over time", rendered(_bounds(result))
+
+
+def demo(result: Demo) -> Iterator[Picture]:
+    """The trained model's pictures, and the damaged copy's weights."""
+    yield from verification(result.trained)
+    yield "The damaged copy's weights", rendered(_weights(result.damaged))
+
+
+def sweep(result: Sweep) -> Iterator[Picture]:
+    """Each checkpoint's bracket on its worst error."""
+    done = {k: each for k, each in enumerate(result.checkpoints) if isinstance(each, Verification)}
+    axes = (figure := new_figure(9)).subplots()
+    axes.plot([*done], [each.error.lower for each in done.values()], "o", c=_FOUND, label="found")
+    bounds = [each.error.upper or math.nan for each in done.values()]
+    axes.plot([*done], bounds, "v", c=_PROVEN, label="proven bound")
+    axes.plot(
+        [*done], [each.tolerance for each in done.values()], "_", ms=20, c=_LIMIT, label="tolerance"
+    )
+    if len(done) <= _LABELLED:
+        names = [as_text(each.path and each.path.stem[-24:]) for each in done.values()]
+        axes.set_xticks([*done], names, rotation=30, ha="right")
+    axes.set(ylabel="worst error", yscale="log")
+    axes.legend(frameon=False)
+    yield "The worst error of each checkpoint", rendered(figure)
+
+
+def _weights(result: Verification) -> Figure:
+    rows = [(name, pair) for part in result.weights.parts for name, pair in part.compared.items()]
+    axes = (figure := new_figure()).subplots()
+    places = range(len(rows))
+    axes.plot(
+        [proven for _, (_, proven) in rows],
+        places,
+        "o",
+        ms=11,
+        mfc="none",
+        c=_PROVEN,
+        label="proven",
+    )
+    axes.plot([learned for _, (learned, _) in rows], places, "o", ms=5, c=_FOUND, label="learned")
+    axes.set_yticks(places, [f"{name} = {learned:.4g}" for name, (learned, _) in rows])
+    axes.invert_yaxis()
+    axes.grid(axis="y", color="0.92")
+    axes.legend(frameon=False, loc="center")
+    return figure
+
+
+def _routing(result: Verification) -> Figure:
+    figure, pointers = new_figure(), result.worst_case.inputs["pointers"]
+    both = figure.subplots(1, 2, sharey=True)
+    for head, (axes, pattern) in enumerate(zip(both, result.attention or (), strict=True)):
+        image = axes.imshow(pattern, vmin=0, vmax=1, cmap="Blues")
+        for side in zip(*pointers, strict=True):
+            axes.plot(side, range(len(side)), ".", c=_FOUND, ms=min(6, 96 / len(side)))
+        axes.set(title=f"head {head}", xlabel="key", ylabel="" if head else "query")
+        axes.locator_params(integer=True)
+    figure.colorbar(image, ax=both, location="bottom", shrink=0.6, label="attention")
+    return figure
+
+
+def _slice(view: ErrorSlice, tolerance: float) -> Figure:
+    axes = (figure := new_figure()).subplots()
+    names = [*map(as_text, view.names)]
+    if len(names) == 1:
+        axes.plot(view.grids[0], view.errors[0], c=_FOUND)
+        axes.set(xlabel=names[0], ylabel="error")
+        return figure
+    mesh = axes.pcolormesh(*view.grids, view.errors, cmap="magma_r", vmin=0, rasterized=True)
+    if min(map(min, view.errors)) < tolerance < max(map(max, view.errors)):
+        axes.contour(*view.grids, view.errors, [tolerance], colors="c")
+        axes.set_title("the line marks the tolerance", size=9)
+    axes.plot(*view.worst, "X", c="c", mec="k", ms=9, clip_on=False)
+    axes.set(xlabel=names[0], ylabel=names[1])
+    figure.colorbar(mesh, label="error")
+    return figure
+
+
+def _bounds(result: Verification) -> Figure:
+    axes = (figure := new_figure()).subplots()
+    seconds, lower, upper = zip(*result.history, strict=True)
+    axes.step(seconds, upper, ".-", where="post", c=_PROVEN, label="proven bound")
+    axes.step(seconds, lower, ".-", where="post", c=_FOUND, label="found")
+    axes.axhline(result.tolerance, ls="--", c=_LIMIT, label="tolerance")
+    axes.set(xlabel="seconds", ylabel="worst error", yscale="log", xlim=(0, None))
+    axes.legend(frameon=False)
+    return figure
