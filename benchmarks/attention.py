@@ -4,7 +4,8 @@
 
 Each kind of attention is trained on up to 32 symbols, from each seed. A figure is the accuracy on
 the second half of the positions, with both labels weighted equally, so 50% is chance. Each
-hard-attention model is then compared with the language on all strings.
+hard-attention model is then compared with the language on all strings; for Dyck, which no
+automaton accepts, its number of states is given.
 """
 
 import argparse
@@ -22,7 +23,7 @@ from bpverify.models.logic.transformer import ATTENTIONS, LogicTransformer, Sett
 from bpverify.models.training import fit, one_cycle, one_thread
 
 TRAINED, LENGTHS, STEPS, BATCH = 32, (32, 128, 512), 600, 32
-HARD_PRECISION = 2  # coarse, so that scores can tie
+HARD, SOFT = (1, 2), (None, 4)  # precision and key size: hard scores must be coarse enough to tie
 SOLVED = 0.999
 
 
@@ -84,9 +85,10 @@ def examples(task: Task, generator, count: int, length: int):
 
 def train(task: Task, attention: str, seed: int) -> LogicTransformer:
     generator = np.random.default_rng(seed)
-    settings = Settings(task.alphabet, attention, HARD_PRECISION if attention in SIDES else None)
+    precision, rank = HARD if attention in SIDES else SOFT
+    settings = Settings(task.alphabet, attention, precision)
     model = LogicTransformer.random(
-        settings, 2, torch.Generator().manual_seed(seed), d=16, h=2, r=4, v=4, f=32
+        settings, 2, torch.Generator().manual_seed(seed), d=16, h=4, r=rank, v=4, f=32
     )
     for layer in model.stack:  # attention starts out even
         layer["query"].data.zero_()
@@ -138,8 +140,8 @@ def main() -> None:
         decided = [shortest_error(task, each) for each in models if attention in SIDES]
         print(f"{attention:10}", *cells, ", ".join(decided), sep="  ", flush=True)
     figure = (
-        f"Trained on {arguments.task} with up to {TRAINED} symbols, the median of {arguments.seeds} "
-        f"seeds scores, at {LENGTHS[-1]}: "
+        f"Trained on {arguments.task} with up to {TRAINED} symbols, the median of "
+        f"{arguments.seeds} seeds scores, at {LENGTHS[-1]}: "
         + ", ".join(f"{name} {score:.1%}" for name, score in longest.items())
         + "."
     )

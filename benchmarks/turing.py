@@ -25,7 +25,7 @@ def main() -> int:
         print(f"{each.summary}; 100% on validation after epoch {each.epochs_needed} of {trained}")
     passed = sum(map(bool, results))
     figure = (
-        "With correct machines, halting steps and a separate validation set, the epochs to 100% are "
+        "With correct machines, halting steps and separate validation, the epochs to 100% are "
         + ", ".join(f"{each.epochs_needed} for {each.machine}" for each in results)
         + f". {passed} of {len(results)} models get every step and every run up to 8 bits right."
     )

@@ -84,11 +84,12 @@ def logic_classify(
         cycle = minimal.cycle()
         # A formula's language is counter-free by theorem.
         counter = minimal.counter(max_states) if cycle and not language.parsed else None
+        witness = None
         if counter:
             word, states = counter
             witness = _witness(minimal, states, word, word * len(states), max_states)
-        else:
-            witness = cycle and cycle_witness(minimal, cycle, max_states)
+        elif cycle:
+            witness = cycle_witness(minimal, cycle, max_states)
     except ExplosionError as error:
         return Classification(
             verdict=Verdict.UNDECIDED, summary=str(error), alphabet=language.alphabet

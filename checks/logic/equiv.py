@@ -70,8 +70,8 @@ def logic_equiv(
         raise RuntimeError(f"a bug: the counterexample {string!r} does not replay")
     return Equivalence(
         verdict=Verdict.REFUTED,
-        summary=f"The model wrongly {'accepts' if accepts else 'rejects'} {shortened(repr(string))}, "
-        f"of length {len(string):,}; they agree on all shorter strings",
+        summary=f"The model wrongly {'accepts' if accepts else 'rejects'} "
+        f"{shortened(repr(string))}, of length {len(string):,}; they agree on all shorter strings",
         findings=findings,
         counterexample=string,
         model_accepts=accepts,

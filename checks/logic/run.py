@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import torch
+
 from bpverify.checks.logic.subject import Model, format_finding, load_model
 from bpverify.core.limits import Limit
 from bpverify.core.result import Finding, Result, Verdict
@@ -63,12 +65,12 @@ def evaluate(
 ) -> tuple[float, list[dict[str, list[float]]]]:
     """The logit, and with `trace` each dimension that a layer writes to."""
     names, layers = module.settings.names, []
-    writes = [module.embed != 0]
-    for layer in module.stack:
+    writes = [module.embed]
+    for layer in module.stack if trace else ():
         parts = layer["output"].mT.flatten(0, 1), layer["down"].T, layer["down_bias"][None]
-        writes.append(sum((part != 0).sum(0, keepdim=True) for part in parts) > 0)  # type: ignore[arg-type]
-    for (vectors, kinds), written in zip(run_layers(module, string), writes, strict=True):
+        writes.append(torch.cat([part.double() for part in parts]))
+    for depth, (vectors, kinds) in enumerate(run_layers(module, string)):
         if trace:
-            stream, at = vectors[kinds].T, written.any(0).nonzero()[:, 0].tolist()
+            stream, at = vectors[kinds].T, (writes[depth] != 0).any(0).nonzero()[:, 0].tolist()
             layers.append({names[d] if d < len(names) else f"x{d}": stream[d].tolist() for d in at})
     return module.judge(vectors[kinds[-1]]).item(), layers

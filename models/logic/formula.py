@@ -1,4 +1,4 @@
-"""Formulas and B-RASP programs as shared graphs. Equal parts are one object, and nothing recurses."""
+"""Formulas and programs as shared graphs. Equal parts are one object, and nothing recurses."""
 
 from collections import Counter
 from collections.abc import Callable, Container, Mapping

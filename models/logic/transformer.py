@@ -62,7 +62,8 @@ class Settings:
         if self.precision is None:
             return values
         scale, plain = 2**self.precision, values.detach()
-        return (plain.double().clamp(-RANGE, RANGE) * scale).round() / scale + (values - plain)
+        rounded: Tensor = (plain.double().clamp(-RANGE, RANGE) * scale).round() / scale
+        return rounded + (values - plain)
 
 
 class Layer(nn.ParameterDict):

@@ -45,7 +45,7 @@ class Machine:
 
     def step(self, now: Configuration) -> Configuration:
         """The next configuration."""
-        written, move, state = self.rules[now.read]
+        written, move, state = list(self.rules[now.read])
         tape = now.tape[: now.head] + written + now.tape[now.head + 1 :]
         return Configuration(tape, now.head + MOVES[move], state)
 

@@ -107,7 +107,8 @@ theorem CounterFree.pair (hA : A.CounterFree) (hB : B.CounterFree) : (A.pair B).
 theorem CounterFree.latch (h : A.CounterFree) (keep set : A.State → α → Bool) :
     (A.latch keep set).CounterFree := by
   intro s
-  have shape (p) : ∃ x y : Bool, ∀ b, (A.latch keep set).read s (p, b) = (A.read s p, x || y && b) := by
+  have shape (p) :
+      ∃ x y : Bool, ∀ b, (A.latch keep set).read s (p, b) = (A.read s p, x || y && b) := by
     induction s generalizing p with
     | nil => exact ⟨false, true, fun _ => rfl⟩
     | cons a s ih =>

@@ -67,7 +67,8 @@ theorem pair (hf : Computed side f) (hg : Computed side g) :
   obtain ⟨S, rfl⟩ := hf
   obtain ⟨T, rfl⟩ := hg
   refine beside T fun e => ?_
-  exact (beside (f := fun w i => e (w i)) S fun d => ⟨.embed fun a => (e a, d a), rfl⟩).map Prod.swap
+  exact (beside (f := fun w i => e (w i)) S fun d => ⟨.embed fun a => (e a, d a), rfl⟩).map
+    Prod.swap
 
 end Computed
 

@@ -29,7 +29,8 @@ theorem PartiallyOrdered.definable [DecidableEq α] [Listed α] {A : Automaton �
   let entered (w : Nat → α) (i : Nat) : Prop := A.start = q ∨ ∃ j, j < i ∧
     ∃ p, p ∈ A.listed.all.filter (rank · < rank q) ∧ A.state w j = p ∧ A.step p (w j) = q
   have enters : Definable .leftmost entered := (Definable.const _).or <| .once <| .any _ fun p h =>
-    (ih _ (by simpa using (List.mem_filter.mp h).2) p rfl).and (Tracked.letter.test (A.step p · = q))
+    (ih _ (by simpa using (List.mem_filter.mp h).2) p rfl).and
+      (Tracked.letter.test (A.step p · = q))
   refine (enters.and (enters.and (Tracked.letter.test (A.step q · ≠ q))).once.not).congr
     fun w i => ?_
   have next (i) : entered w (i + 1) ↔

@@ -153,7 +153,8 @@ private theorem Recognisable.automaton (h : Recognisable side L) :
 @[proves "logic.leftmost_partially_ordered"]
 theorem leftmost_iff_partiallyOrdered :
     Recognisable .leftmost L ↔ ∃ A : Automaton β, A.PartiallyOrdered ∧ A.Accepts L := by
-  refine ⟨fun h => h.automaton.imp fun _ h => ⟨h.2.1 rfl, h.2.2⟩, fun ⟨A, ⟨rank, up⟩, accepts⟩ => ?_⟩
+  refine ⟨fun h => h.automaton.imp fun _ h => ⟨h.2.1 rfl, h.2.2⟩,
+    fun ⟨A, ⟨rank, up⟩, accepts⟩ => ?_⟩
   have ordered : A.outer.PartiallyOrdered :=
     ⟨rank, fun q a => a.rec (.inl rfl) (up q)⟩
   exact recognisable_iff.mpr (accepts.exists_formula ordered.definable)
@@ -194,7 +195,8 @@ theorem leftmost_lt_rightmost {a b : β} (ne : b ≠ a) :
       ¬ Recognisable .leftmost (·.getLast? = some a) := by
   refine ⟨fun _ h => ?_, ?_, (not_leftmost_predecessor ne).1⟩
   · exact recognisable_iff.mpr ((recognisable_iff.mp h).imp fun _ h => ⟨nofun, h.2⟩)
-  · refine ⟨.layer (.embed id) (fun _ _ => 0) fun _ previous => previous = some (some a), fun s => ?_⟩
+  · refine ⟨.layer (.embed id) (fun _ _ => 0) fun _ previous => previous = some (some a),
+      fun s => ?_⟩
     simp only [atEnd, Transformer.run, List.getLast?_eq_getElem?]
     cases length : s.length with
     | zero => simp [select, List.eq_nil_of_length_eq_zero length]
@@ -202,7 +204,8 @@ theorem leftmost_lt_rightmost {a b : β} (ne : b ≠ a) :
 
 /-- No transformer, with either rule, recognises the strings with an even number of some letter. -/
 @[proves "logic.parity"]
-theorem not_recognisable_parity (side : Side) (a : β) : ¬ Recognisable side (·.count a % 2 = 0) := by
+theorem not_recognisable_parity (side : Side) (a : β) :
+    ¬ Recognisable side (·.count a % 2 = 0) := by
   intro h
   obtain ⟨_, free, -, accepts⟩ := h.automaton
   obtain ⟨n, blind⟩ := free.exists_threshold accepts a
