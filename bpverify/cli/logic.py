@@ -141,6 +141,7 @@ def equiv(
         alphabet=alphabet,
         attention=attention,
         precision=precision,
+        seed=seed,
         max_states=max_states,
     )
     finish(result, as_json)

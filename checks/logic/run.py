@@ -65,7 +65,7 @@ def evaluate(
 ) -> tuple[float, list[dict[str, list[float]]]]:
     """The logit, and with `trace` each dimension that a layer writes to."""
     names, layers = module.settings.names, []
-    writes = [module.embed]
+    writes = [module.embed.detach()]
     for layer in module.stack if trace else ():
         parts = layer["output"].mT.flatten(0, 1), layer["down"].T, layer["down_bias"][None]
         writes.append(torch.cat([part.double() for part in parts]))

@@ -44,6 +44,13 @@ class Language:
         found = explore(self.start, self.step, limit, "the language's automaton")
         return Automaton(self.alphabet, found.moves, self.accepts(found.rows)).minimal()
 
+    def judge(self, strings: Rows) -> Flags:
+        """Which strings [string, position], of letters' numbers, are in the language."""
+        states = np.tile(self.start, (len(strings), 1))
+        for letters in strings.T:
+            states = self.step(states)[np.arange(len(strings)), letters]
+        return self.accepts(states)
+
 
 def read_language(
     formula: str | None = None,
@@ -88,7 +95,7 @@ def read_text(path: StrPath) -> str:
 
 def of_formula(parsed: Parsed, alphabet: str | None) -> Language:
     """A state holds the truth of each temporal part, which the past alone decides."""
-    letters = check_alphabet(alphabet or parsed.letters)
+    letters = _letters(alphabet, parsed.letters)
     parts = ordered(parsed.formula)
     temporal = {part: at for at, part in enumerate(p for p in parts if p.op in TEMPORAL)}
 
@@ -116,6 +123,12 @@ def of_formula(parsed: Parsed, alphabet: str | None) -> Language:
         return np.broadcast_to(truths(rows, [""])[parsed.formula], (len(rows), 1))[:, 0]
 
     return Language(letters, np.zeros(len(temporal) or 1, dtype=np.bool_), step, accepts, parsed)
+
+
+def _letters(alphabet: str | None, mentioned: Iterable[str]) -> str:
+    if not (letters := alphabet or "".join(sorted(mentioned))):
+        raise InputError("it mentions no letter, so give --alphabet")
+    return check_alphabet(letters)
 
 
 def _regex(text: str, alphabet: str | None) -> NFA:
@@ -161,7 +174,7 @@ def _of_nfa(nfa: NFA, alphabet: str | None) -> Language:
     """The subset construction, a step at a time, so that it can be stopped."""
     if any(not isinstance(each, str) or len(each) != 1 for each in nfa.input_symbols):
         raise InputError("each input symbol must be one character")
-    letters = check_alphabet(alphabet or "".join(sorted(nfa.input_symbols)))
+    letters = _letters(alphabet, nfa.input_symbols)
     if outside := nfa.input_symbols - set(letters):
         raise InputError(f"{min(outside)!r} is not in the alphabet {letters!r}")
     subsets: list[frozenset[Any]] = []

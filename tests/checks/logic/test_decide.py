@@ -71,6 +71,12 @@ def test_a_difference_only_past_forty_symbols_is_caught(late):
     assert (len(result.counterexample), result.model_accepts) == (41, True)
 
 
+def test_a_late_difference_is_caught_even_when_the_automaton_explodes():
+    model = compiled("b S a | " + "Y " * 41 + "c")
+    result = bpverify.logic_equiv(model, "b S a", max_states=1000)
+    assert (len(result.counterexample), result.shortest) == (41, False)
+
+
 def test_one_changed_weight_and_the_other_ties_are_caught():
     model = compiled("b S a")
     assert bpverify.logic_equiv(model, "b S a", attention="leftmost").counterexample == "ac"
