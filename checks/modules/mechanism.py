@@ -91,15 +91,14 @@ def _activations(model: Posed, site: str, inputs: Sequence[Tensor]) -> Tensor | 
 
 
 def _sites(module: nn.Module) -> list[str]:
-    """The first child, and each layer of a stack. With no stack, every child."""
-    children = [name for name, _ in module.named_children()]
+    """Each layer of a stack, or else every child. An embedding holds the inputs in any model."""
     layers = [
         f"{name}.{number}".lstrip(".")
         for name, stack in module.named_modules()
         if isinstance(stack, nn.ModuleList)
         for number in range(len(stack))
     ]
-    return [*dict.fromkeys(children[:1] + layers)] if layers else children
+    return layers or [name for name, _ in module.named_children()]
 
 
 def _explained(predicted: Tensor, wanted: Tensor, baseline: Tensor | float) -> float:

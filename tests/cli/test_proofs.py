@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from tests.lake_projects import SOUND, write_project
 
-WORKFLOW = Path(__file__).parents[2] / "examples" / "proofs.yml"
+WORKFLOW = Path(__file__).parents[2] / "examples" / "gate_lean" / "proofs.yml"
 
 # Makes every installed package that is not named on standard input fail to import.
 ONLY_NAMED_PACKAGES = """
