@@ -1,0 +1,1 @@
+"""The conditions of phase coherence, and the comparison of cells."""

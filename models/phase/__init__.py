@@ -1,0 +1,1 @@
+"""Phase-coherent attention, the cells that it is compared with, and their tasks."""
