@@ -180,7 +180,8 @@ class Job:
         if self.mechanism:
             raise InputError(f"a {TASK} layer needs no --mechanism: its weights are matched")
         tight = goal if self.tighten else replace(goal, ratio=_RATIO, slack=_SLACK)
-        evidence = examine(subject, self.specification, tight, self.seed)
+        epsilon = tolerance if tolerance < math.inf else _TOLERANCE
+        evidence = examine(subject, self.specification, tight, epsilon, self.seed)
         tokens = subject.layer.tokens
         unrefuted = evidence.worst_case.error <= tolerance
         if self.request.parts and tokens <= _LISTED_TOKENS and unrefuted:

@@ -74,12 +74,14 @@ def build_problem(
 
 
 @torch.no_grad()
-def examine(subject: Subject, specification: Specification, goal: Goal, seed: int) -> Evidence:
-    """Bracket the subject's worst error, and match its weights."""
+def examine(
+    subject: Subject, specification: Specification, goal: Goal, epsilon: float, seed: int
+) -> Evidence:
+    """Bracket the subject's worst error, and match its weights at the tolerance `epsilon`."""
     search = build_search(subject, specification, seed)
     domain = belief_domain(search)
     lower = search.at_random(_SAMPLES)
-    weights = match_weights(search.tables, domain, specification.invariants, goal.tolerance)
+    weights = match_weights(search.tables, domain, specification.invariants, epsilon)
 
     bounds, obstacle = ErrorBounds(lower=lower, upper=None), subject.doubt
     if lower <= goal.tolerance:

@@ -252,6 +252,12 @@ class TestLiveModules:
         with pytest.raises(AssertionError, match=r"(?s)REFUTED.*Counterexample.*FFN"):
             bpverify.assert_certified(layer)
 
+    def test_tightening_needs_no_tolerance(self, layer):
+        layer.ffn["weight"].data[0] = 1.2
+        result = bpverify.verify(layer, tighten=1.05)
+        assert 0.01 < result.error.lower <= result.error.upper <= 1.05 * result.error.lower
+        assert (result.verdict, result.weights.match) == ("certified", False)
+
     def test_a_subclass_is_undecided_at_best(self):
         class Quiet(bpverify.GatherUpdate):
             pass
