@@ -23,9 +23,9 @@ _MATCHES = {
 }
 
 
-def rounded_up(bound: float) -> str:
-    """Three digits of an upper bound, rounded so that it stays one."""
-    return f"{float(Context(3, ROUND_CEILING).create_decimal(repr(bound))):.3g}"
+def rounded_up(bound: float, digits: int = 3) -> str:
+    """The first digits of an upper bound, rounded so that it stays one."""
+    return f"{float(Context(digits, ROUND_CEILING).create_decimal(repr(bound))):.{digits}g}"
 
 
 def summarise(verdict: Verdict, evidence: Evidence, tolerance: float, timed_out: bool) -> str:
@@ -34,7 +34,8 @@ def summarise(verdict: Verdict, evidence: Evidence, tolerance: float, timed_out:
     if verdict == Verdict.REFUTED:
         return f"The model is off by {lower:.3g} on the input below (tolerance {tolerance:g})."
     if verdict == Verdict.CERTIFIED and upper is not None:
-        return f"The error is at most {rounded_up(upper)} on every input (tolerance {tolerance:g})."
+        bound = rounded_up(upper, 3 if float(rounded_up(upper)) <= tolerance else 6)
+        return f"The error is at most {bound} on every input (tolerance {tolerance:g})."
     reason = evidence.obstacle or (
         "time ran out; raise the time limit"
         if timed_out

@@ -1,7 +1,7 @@
 """Turns what a user names (weights, a model, a task) into the thing that `verify` examines."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from torch import Tensor, nn
@@ -29,11 +29,22 @@ class Request:
 
     task: Task | None = None
     module: nn.Module | None = None  # the architecture, whatever its weights
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     parts: Mapping[str, str] | None = None
     key: str | None = None
 
     def subject(self, source: Source) -> Subject | Posed:
         """A private copy of the source's weights, in the function to hold to the reference."""
+        subject = self._whole(source)
+        if isinstance(subject, Posed):
+            return Posed(subject.module, subject.task.within(self.ranges))
+        if self.ranges:
+            raise InputError(
+                f"the ranges of {TASK} are the proven ones; --range needs another task"
+            )
+        return subject
+
+    def _whole(self, source: Source) -> Subject | Posed:
         if isinstance(source, nn.Module):
             if self.module is not None:
                 raise InputError("a live module is its own model; give a checkpoint, or no model")
@@ -87,16 +98,13 @@ def resolve(
     if task is None and isinstance(model, str) and model in ENCODERS:
         task = two_variable()
     found = task if task is None or isinstance(task, Task) else _named_task(task, specification)
-    if ranges and found is None:
-        raise InputError(f"the ranges of {TASK} are the proven ones; --range needs another --task")
     if parts and found is not None:
         raise InputError(f"--part maps a module onto the layer of {TASK}, and suits no other task")
-    if ranges and found is not None:
-        found = found.within(
-            {name: (v, v) if isinstance(v, int | float) else v for name, v in ranges.items()}
-        )
+    spans = {
+        name: (v, v) if isinstance(v, int | float) else v for name, v in (ranges or {}).items()
+    }
     module = None if model is None else make_module(model)
-    return Request(task=found, module=module, parts=parts or None, key=key)
+    return Request(task=found, module=module, ranges=spans, parts=parts or None, key=key)
 
 
 def _named_task(name: str, specification: Specification) -> Task | None:

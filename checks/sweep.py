@@ -98,7 +98,7 @@ def verify_all(
 def _name(job: Job, files: list[Path]) -> str | None:
     """All that the verdicts depend on, beside the files. A user's code counts by its graph."""
     request = job.request
-    options = replace(job, request=Request(key=request.key), time_limit=1.0)
+    options = replace(job, request=Request(ranges=request.ranges, key=request.key), time_limit=1.0)
     if request.module is None and request.task is None:
         return fingerprint(options, files)
     for file in files:

@@ -16,7 +16,7 @@ from bpverify.checks.modules.rules import RULES
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
-BLOCK = re.compile(r"^```(sh|python|)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 ELSEWHERE = ("make ", "pip ", "python -m benchmarks", "python -m bpverify.")
 """Set-up and generated files, which `make test` runs itself, and benchmarks."""
 
