@@ -130,22 +130,22 @@ def main() -> None:
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
-    task, longest = TASKS[arguments.task], {}
+    task, medians = TASKS[arguments.task], {}
     print(f"Median (best) accuracy at lengths {LENGTHS}")
     for attention in ATTENTIONS:
         models = [train(task, attention, seed) for seed in range(arguments.seeds)]
         scores = [[accuracy(task, each, length) for each in models] for length in LENGTHS]
-        longest[attention] = statistics.median(scores[-1])
+        medians[attention] = list(map(statistics.median, scores))
         cells = [f"{statistics.median(each):6.1%} ({max(each):6.1%})" for each in scores]
         decided = [shortest_error(task, each) for each in models if attention in SIDES]
         print(f"{attention:10}", *cells, ", ".join(decided), sep="  ", flush=True)
     figure = (
         f"Trained on {arguments.task} with up to {TRAINED} symbols, the median of "
-        f"{arguments.seeds} seeds scores, at {LENGTHS[-1]}: "
-        + ", ".join(f"{name} {score:.1%}" for name, score in longest.items())
+        f"{arguments.seeds} seeds scores, at {LENGTHS[0]} and at {LENGTHS[-1]}: "
+        + ", ".join(f"{name} {each[0]:.1%} and {each[-1]:.1%}" for name, each in medians.items())
         + "."
     )
-    solved = {name for name, score in longest.items() if score >= SOLVED}
+    solved = {name for name, each in medians.items() if min(each) >= SOLVED}
     claims = {
         "flip-flop": {
             "logic.flip_flop": "rightmost" in solved and not solved & {"softmax", "leftmost"},

@@ -21,12 +21,13 @@ import bpverify
 
 LETTERS, LONGEST = "abc", 8
 _RUN = """
-import resource, sys, time, bpverify
+import sys, time, bpverify
+peak = lambda: int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])  # Linux
 string = open(sys.argv[2]).read()
 bpverify.logic_run(sys.argv[1], "a")
-before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+before, start = peak(), time.perf_counter()
 bpverify.logic_run(sys.argv[1], string)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+print(time.perf_counter() - start, peak() - before)
 """
 
 
