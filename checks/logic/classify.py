@@ -1,15 +1,15 @@
 """`logic classify`: which way of breaking ties a language needs, if either will do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from automata.fa.dfa import DFA
 from automata.fa.nfa import NFA
 
-from bpverify.checks.logic.outcome import check_limit, shortened, state_findings, theorems
-from bpverify.core.drawing import check_drawable
+from bpverify.checks.logic.outcome import check_limit, picture, shortened, state_findings, theorems
+from bpverify.core.drawing import Drawing, check_drawable
 from bpverify.core.files import StrPath
-from bpverify.core.result import Finding, Result, Verdict
+from bpverify.core.result import UNSERIALISED, Finding, Result, Verdict
 from bpverify.models.logic.automaton import Automaton
 from bpverify.models.logic.formula import spell
 from bpverify.models.logic.language import read_language
@@ -57,6 +57,7 @@ class Classification(Result):
     witness: Witness | None = None
     formula: str | None = None
     automaton: dict[str, Any] | None = None
+    drawing: Drawing | None = field(default=None, metadata=UNSERIALISED, repr=False)
 
     @property
     def heading(self) -> str:
@@ -97,8 +98,6 @@ def logic_classify(
     kind = "neither" if counter else "counter-free" if cycle else "partially ordered"
     ties, meaning = _MEANINGS[kind]
     text = None if cycle else spell(minimal.once_formula())
-    if draw is not None:
-        minimal.drawing(witness.states if witness else ()).write(draw)
     return Classification(
         verdict=Verdict.HOLDS,
         summary=f"Over the alphabet {language.alphabet!r}, {meaning}",
@@ -112,6 +111,7 @@ def logic_classify(
         witness=witness,
         formula=text,
         automaton=minimal.describe(),
+        drawing=picture(minimal, draw, witness.states if witness else ()),
     )
 
 

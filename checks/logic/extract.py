@@ -2,14 +2,14 @@
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from bpverify.checks.logic.outcome import check_limit, shortened, state_findings, theorems
+from bpverify.checks.logic.outcome import check_limit, picture, shortened, state_findings, theorems
 from bpverify.checks.logic.subject import Model, format_finding, load_model
-from bpverify.core.drawing import check_drawable
+from bpverify.core.drawing import Drawing, check_drawable
 from bpverify.core.files import StrPath, check_writable, write_atomically
-from bpverify.core.result import Finding, Result, Verdict
+from bpverify.core.result import UNSERIALISED, Finding, Result, Verdict
 from bpverify.models.logic.extraction import Extraction, extract
 from bpverify.models.logic.formula import spell
 from bpverify.models.logic.language import read_language
@@ -29,6 +29,7 @@ class Extracted(Result):
     automaton: dict[str, Any] | None = None
     formula: str | None = None
     partially_ordered: bool | None = None
+    drawing: Drawing | None = field(default=None, metadata=UNSERIALISED, repr=False)
 
 
 def logic_extract(
@@ -60,8 +61,6 @@ def logic_extract(
         formula, finding = None, Finding("Formula", f"none, since {error}", False)
     if output is not None:
         write_atomically(output, json.dumps(automaton.describe(), indent=1) + "\n")
-    if draw is not None:
-        automaton.drawing().write(draw)
     return Extracted(
         verdict=Verdict.HOLDS if formula else Verdict.UNDECIDED,
         summary=f"The model's minimal automaton has {len(automaton.moves):,} state(s)",
@@ -69,6 +68,7 @@ def logic_extract(
         rests_on=theorems("extraction"),
         states=len(automaton.moves),
         automaton=automaton.describe(),
+        drawing=picture(automaton, draw),
         formula=formula,
         partially_ordered=automaton.cycle() is None,
     )

@@ -1,7 +1,11 @@
 """What the logic commands share."""
 
+from collections.abc import Iterable
+
 from bpverify.bridge.specification import shipped_specification
+from bpverify.core.drawing import EDGES, Drawing
 from bpverify.core.errors import InputError
+from bpverify.core.files import StrPath
 from bpverify.core.result import Finding
 from bpverify.models.logic.automaton import Automaton
 
@@ -24,6 +28,18 @@ def shortened(text: str) -> str:
     """A text that fits a report. JSON has the whole."""
     more = f"... ({len(text):,} characters; --json has all)"
     return text if len(text) <= _SHOWN_TEXT else text[:_SHOWN_TEXT] + more
+
+
+def picture(
+    automaton: Automaton, path: StrPath | None, marked: Iterable[int] = ()
+) -> Drawing | None:
+    """The automaton's drawing, written to `path` if that is given. A huge one has none."""
+    if path is None and len(automaton.moves) > EDGES.most:
+        return None
+    drawing = automaton.drawing(marked)
+    if path is not None:
+        drawing.write(path)
+    return drawing
 
 
 def state_findings(automaton: Automaton) -> list[Finding]:
