@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import bpverify
-from bpverify.cli.common import JsonFlag, Seed, finish
+from bpverify.cli.common import JsonFlag, Report, Seed, finish
 from bpverify.core.errors import InputError
 
 logic = typer.Typer(
@@ -50,6 +50,7 @@ def compile_formula(
     ties: Annotated[str, typer.Option(help="leftmost or rightmost.")] = "rightmost",
     max_states: MaxStates = _STATES,
     seed: Seed = 0,
+    report: Report = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Turn a formula or a B-RASP program into weights.
@@ -60,7 +61,7 @@ def compile_formula(
     result = bpverify.logic_compile(
         formula, output, alphabet=alphabet, program=program, ties=ties, max_states=max_states
     )
-    finish(result, as_json)
+    finish(result, as_json, report)
 
 
 @logic.command()
@@ -73,6 +74,7 @@ def run(
     attention: Attention = None,
     precision: Precision = None,
     seed: Seed = 0,
+    report: Report = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a transformer on a string. Exit status: 0 accepted, 1 rejected."""
@@ -87,7 +89,7 @@ def run(
     result = bpverify.logic_run(
         checkpoint, text, trace=trace, alphabet=alphabet, attention=attention, precision=precision
     )
-    finish(result, as_json)
+    finish(result, as_json, report)
 
 
 @logic.command()
@@ -102,6 +104,7 @@ def extract(
     precision: Precision = None,
     max_states: MaxStates = _STATES,
     seed: Seed = 0,
+    report: Report = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Read a minimal automaton and a formula from any weights."""
@@ -114,7 +117,7 @@ def extract(
         precision=precision,
         max_states=max_states,
     )
-    finish(result, as_json)
+    finish(result, as_json, report)
 
 
 @logic.command()
@@ -129,6 +132,7 @@ def equiv(
     precision: Precision = None,
     max_states: MaxStates = _STATES,
     seed: Seed = 0,
+    report: Report = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Decide whether a model and a formula agree on all strings."""
@@ -144,7 +148,7 @@ def equiv(
         seed=seed,
         max_states=max_states,
     )
-    finish(result, as_json)
+    finish(result, as_json, report)
 
 
 @logic.command()
@@ -157,6 +161,7 @@ def classify(
     draw: Draw = None,
     max_states: MaxStates = _STATES,
     seed: Seed = 0,
+    report: Report = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Say whether a language needs leftmost ties, rightmost, or more."""
@@ -169,7 +174,7 @@ def classify(
         draw=draw,
         max_states=max_states,
     )
-    finish(result, as_json)
+    finish(result, as_json, report)
 
 
 @logic.command()
@@ -180,7 +185,8 @@ def turing(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the weights.")] = None,
     epochs: Annotated[int, typer.Option(help="The most to train for.")] = 30,
     seed: Seed = 0,
+    report: Report = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Learn a Turing machine's steps, and check all of them up to 8 bits."""
-    finish(bpverify.logic_turing(machine, output, epochs=epochs, seed=seed), as_json)
+    finish(bpverify.logic_turing(machine, output, epochs=epochs, seed=seed), as_json, report)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from bpverify.checks.modules.forms import Form
+from bpverify.checks.modules.forms import Basis, Form
 
 _LONG_CONTRACTION = 8
 
@@ -67,41 +67,56 @@ def linear(x: Form, weight: Tensor, bias: Tensor | None = None) -> Form:
 
 
 def _with_products(terms: Tensor, products: Tensor, like: Form) -> Tensor:
-    """Add the products [i, j, box, ...] of first-order terms, and return the slack they leave."""
+    """Add each input's products [input, low term, box, ...], and return the slack they leave."""
     basis = like.basis
-    if not basis.quadratic:
+    if basis.order == 1:
         return products.abs().sum((0, 1))
-    table = products.reshape(basis.inputs**2, terms[0].numel())
+    table = products.reshape(basis.products.shape[1], terms[0].numel())
     terms[: basis.polynomial] += (basis.products @ table).view(-1, *terms.shape[1:])
     return terms.new_zeros(())
 
 
+def _both_ways(left: Tensor, right: Tensor) -> Tensor:
+    """Join a's slopes times b's low terms with the reverse, counting slopes times slopes once."""
+    inputs = len(left)
+    return torch.cat([left[:, :inputs], left[:, inputs:] + right[:, inputs:]], 1)
+
+
+def _product_roundings(basis: Basis) -> int:
+    """No term of a product is the sum of more parts than this."""
+    return 8 + 3 * basis.inputs
+
+
 def multiply(a: Form, b: Form) -> Form:
-    """a·b elementwise. What is of third order, or holds two symbols, becomes slack."""
+    """a·b elementwise. Only a constant or a slope times a low term is kept; the rest is slack."""
     a, b = aligned(a, b)
+    low = a.basis.low
     terms = a.terms * b.centre
     terms[1 : len(b.terms)].addcmul_(b.terms[1:], a.centre)
     slack = a.slack * b.centre.abs() + b.slack * a.centre.abs()
-    slack += a.linear * b.higher + a.higher * b.radius
-    slack += _with_products(terms, a.slopes[:, None] * b.slopes, a)
-    return a.basis.rounded(terms, slack, a.size * b.size, 4 + 2 * a.basis.inputs)
+    slack += a.linear * b.higher + a.higher * b.linear + a.nonlinear * b.nonlinear
+    products = _both_ways(a.slopes[:, None] * b.terms[1:low], b.slopes[:, None] * a.terms[1:low])
+    slack += _with_products(terms, products, a)
+    return a.basis.rounded(terms, slack, a.size * b.size, _product_roundings(a.basis))
 
 
 def quadratic(x: Form, value: Tensor, slope: Tensor, curvature: Tensor, error: Tensor) -> Form:
     """value + slope·d + curvature·d² ± error, where d = x − its centre. All are [box, ...].
 
-    With d = l + h for the first-order part l, d² − l² = 2lh + h², and h² lies in [0, max h²].
+    With d = l + n for the first-order part l, d² = l² + 2ln + n², and n² lies in [0, max n²].
     """
     value, slope, curvature, error = (each.to(x.slack) for each in (value, slope, curvature, error))
     terms = x.terms * slope
-    half_square = x.higher.square() / 2
+    half_square = x.nonlinear.square() / 2
     terms[0] = value + curvature * half_square
     slack = (
         x.slack * slope.abs() + curvature.abs() * (2 * x.linear * x.higher + half_square) + error
     )
-    slack += _with_products(terms, x.slopes[:, None] * (x.slopes * curvature), x)
+    factors = x.terms[1 : x.basis.low] * curvature
+    factors[x.basis.inputs :] *= 2
+    slack += _with_products(terms, x.slopes[:, None] * factors, x)
     size = value.abs() + (slope.abs() + curvature.abs() * x.radius) * x.radius
-    return x.basis.rounded(terms, slack, size, 4 + x.basis.inputs).sized(size)
+    return x.basis.rounded(terms, slack, size, _product_roundings(x.basis)).sized(size)
 
 
 def _all_pairs(a: Tensor, b: Tensor) -> Tensor:
@@ -115,34 +130,37 @@ def _all_pairs(a: Tensor, b: Tensor) -> Tensor:
 def contract(a: Form, b: Form) -> Form:
     """a @ b, for forms with at least two axes each.
 
-    Over a long axis, the third-order terms are multiplied out before their sizes are added up,
-    so that they cancel as they do in the model.
+    Over a long axis, the products with slopes that become slack are multiplied out before their
+    sizes are added up, so that they cancel as they do in the model.
     """
-    ndim, length, head = max(len(a.shape), len(b.shape)), a.shape[-1], 1 + a.basis.inputs
+    ndim, length, basis = max(len(a.shape), len(b.shape)), a.shape[-1], a.basis
     a, b = a.lifted(ndim), b.lifted(ndim)
-    long = length >= _LONG_CONTRACTION
+    long, head, low = length >= _LONG_CONTRACTION, 1 + basis.inputs, basis.low
     left = _all_pairs(a.terms[: head if long else 1], b.terms)
     mirrored = a.terms.is_set_to(b.terms.mT)  # as in a variance
     right = (left if mirrored else _all_pairs(b.terms[: head if long else 1].mT, a.terms.mT)).mT
     terms = left.new_zeros(max(len(a.terms), len(b.terms)), *left.shape[2:])
     terms[: len(b.terms)] = left[0]
     terms[1 : len(a.terms)] += right[0, 1:]
-    slack = a.centre.abs() @ b.slack + a.slack @ b.centre.abs() + a.higher @ b.higher
+    slack = a.centre.abs() @ b.slack + a.slack @ b.centre.abs() + a.nonlinear @ b.nonlinear
     if long:
         slack += a.linear @ b.slack + a.slack @ b.linear
-        slack += sum(side[1:, head:].abs().sum((0, 1)) for side in (left, right)) * (
-            1 + a.basis.error(head * len(terms))
-        )
+        dropped = sum(side[1:, low:].abs().sum((0, 1)) for side in (left, right))
+        slack += dropped * (1 + basis.error(head * len(terms)))
+        products = _both_ways(left[1:, 1:low], right[1:, 1:low])
     else:
         slack += a.linear @ b.higher + a.higher @ b.linear
-    slack += _with_products(terms, left[1:, 1:head] if long else _all_pairs(a.slopes, b.slopes), a)
-    return a.basis.rounded(terms, slack, a.size @ b.size, length + 4 + 2 * a.basis.inputs)
+        products = _both_ways(
+            _all_pairs(a.slopes, b.terms[1:low]), _all_pairs(b.slopes.mT, a.terms[1:low].mT).mT
+        )
+    slack += _with_products(terms, products, a)
+    return basis.rounded(terms, slack, a.size @ b.size, length + _product_roundings(basis))
 
 
 def transposed(x: Form) -> Form:
     """x with its last two axes swapped."""
     form = Form(x.basis, x.terms.mT, x.slack.mT)
-    vars(form).update(linear=x.linear.mT, higher=x.higher.mT)
+    vars(form).update(linear=x.linear.mT, nonlinear=x.nonlinear.mT, higher=x.higher.mT)
     return form
 
 

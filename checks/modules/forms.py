@@ -1,33 +1,54 @@
-"""Second-order Taylor forms with noise symbols: enclosures of tensors on a batch of boxes.
+"""Taylor forms with noise symbols: enclosures of tensors on a batch of boxes.
 
 Each real input is centre + radius·ξ with ξ in [−1, 1]. A form stands for
 
     terms[0] + Σ terms[t]·basis[t] ± slack,
 
-where the basis is ξ_i, then ξ_i·ξ_j and 2ξ_i² − 1, then noise symbols. All of them lie in [−1, 1].
+where the basis is products of Chebyshev polynomials in ξ, by rising degree, and then noise symbols.
+All of them lie in [−1, 1].
 A symbol has one value across all forms, so errors that it carries can cancel; slack is private to
 each element. A form encloses the real-number value and every floating-point evaluation.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor
 
 from bpverify.checks.intervals import compounded
 
-_QUADRATIC_UP_TO = 8
-"""With more real inputs than this, forms are of first order."""
+_QUADRATIC_UP_TO, _CUBIC_UP_TO = 8, 5
+"""The most real inputs for which forms are of second order, and of third."""
 
-_NEGLIGIBLE_IN_RADIUS, _NEGLIGIBLE_IN_HIGHER = 0.0015, 0.02
+_NEGLIGIBLE_IN_RADIUS, _NEGLIGIBLE_IN_HIGHER = 0.0007, 0.005
 _SHARED_MASS = 0.99
-_SHARED_AT_ONCE, _SAMPLED_BOXES = 192, 3
+_SHARED_AT_ONCE, _SAMPLED_BOXES = 128, 3
 _MOST_SYMBOLS, _KEPT_SYMBOLS = 1280, 768
+
+
+def degrees(inputs: int, order: int) -> list[tuple[int, ...]]:
+    """Each polynomial term's degree in each input."""
+    return [
+        tuple(map(factors.count, range(inputs)))
+        for total in range(order + 1)
+        for factors in itertools.combinations_with_replacement(range(inputs), total)
+    ]
+
+
+@cache
+def _product_table(inputs: int, order: int) -> Tensor:
+    """[term, i, j]: ξ_i times term j + 1, in the basis. ξ·T_n = (T_{n+1} + T_{|n−1|}) / 2."""
+    terms, factors = degrees(inputs, order), degrees(inputs, order - 1)[1:]
+    table = torch.zeros(len(terms), inputs, len(factors))
+    for i, (j, own), step in itertools.product(range(inputs), enumerate(factors), (1, -1)):
+        table[terms.index((*own[:i], abs(own[i] + step), *own[i + 1 :])), i, j] += 0.5
+    return table
 
 
 @dataclass
@@ -46,14 +67,19 @@ class Basis:
         self.pull = torch.zeros(self.inputs, self.boxes, dtype=self.dtype, device=self.device)
 
     @property
-    def quadratic(self) -> bool:
-        """Whether products of two inputs are kept."""
-        return self.inputs <= _QUADRATIC_UP_TO
+    def order(self) -> int:
+        """The highest degree that is kept."""
+        return 1 + (self.inputs <= _QUADRATIC_UP_TO) + (self.inputs <= _CUBIC_UP_TO)
 
-    @property
+    @cached_property
     def polynomial(self) -> int:
         """The number of terms that are not noise symbols."""
-        return 1 + self.inputs + self.quadratic * math.comb(self.inputs + 1, 2)
+        return math.comb(self.inputs + self.order, self.order)
+
+    @cached_property
+    def low(self) -> int:
+        """The number of terms of first order at most, or whose product with an input is kept."""
+        return max(math.comb(self.inputs + self.order - 1, self.order - 1), 1 + self.inputs)
 
     def error(self, roundings: int) -> float:
         """The relative error of an operation, once in the model and once in its form."""
@@ -61,14 +87,8 @@ class Basis:
 
     @cached_property
     def products(self) -> Tensor:
-        """[polynomial term, i·inputs + j]: the product ξ_i·ξ_j in the basis."""
-        k = self.inputs
-        table = torch.zeros(self.polynomial, k, k, dtype=self.dtype, device=self.device)
-        i, j = torch.triu_indices(k, k, device=self.device)
-        term = torch.arange(1 + k, self.polynomial, device=self.device)
-        table[term, i, j] = table[term, j, i] = 1 - (i == j).to(self.dtype) / 2
-        table[0] = torch.eye(k).to(table) / 2
-        return table.flatten(1)
+        """[polynomial term, pair]: each input times each low term but the constant."""
+        return _product_table(self.inputs, self.order).flatten(1).to(self.device, self.dtype)
 
     def exactly(self, value: Tensor) -> Form:
         """A constant, which is widened if its type holds more digits than the forms do."""
@@ -127,13 +147,18 @@ class Form:
 
     @cached_property
     def higher(self) -> Tensor:
-        """The most that the second-order terms, the symbols and the slack add."""
-        return self._total(self.terms[1 + self.basis.inputs :], self.slack)
+        """The most that the terms past the low ones, the symbols and the slack add."""
+        return self._total(self.terms[self.basis.low :], self.slack)
+
+    @cached_property
+    def nonlinear(self) -> Tensor:
+        """The most that all but the constant and the first-order terms add."""
+        return self._total(self.terms[1 + self.basis.inputs : self.basis.low], self.higher)
 
     @cached_property
     def radius(self) -> Tensor:
         """No value is further than this from the centre."""
-        return self.linear + self.higher
+        return self.linear + self.nonlinear
 
     @cached_property
     def size(self) -> Tensor:
@@ -186,7 +211,7 @@ class Form:
             self.terms.reshape(*self.terms.shape[:2], *shape),
             self.slack.reshape(len(self.slack), *shape),
         )
-        for name in ("linear", "higher", "known_size"):
+        for name in ("linear", "nonlinear", "higher", "known_size"):
             if (known := vars(self).get(name)) is not None:
                 vars(form)[name] = known.reshape(form.slack.shape)
         return form

@@ -117,7 +117,7 @@ def kinked(x: Form, below: float) -> Form:
     s = (0.5 + centre / radius / 2).clamp(0, 1)
     lesser = s.minimum(1 - s)
     depth = 4 * s * (1 - s)
-    cost = (x.higher / radius) * 4
+    cost = (x.higher / radius) * 3
     alpha = (lesser / (2 * (1 - depth + cost).sqrt())).clamp(max=0.5).where(cost < depth, 0)
     most = ((2 * alpha - lesser).clamp(min=0).square() / (4 * alpha)).nan_to_num(0.0)
     least = depth * (alpha - 0.5)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as f
 
-from bpverify.checks.modules import functions
+from bpverify.checks.modules import forms, functions
 from bpverify.checks.modules.forms import Basis
 from bpverify.checks.modules.program import capture
 from bpverify.checks.modules.rules import RULES, UnsupportedError
@@ -133,9 +133,8 @@ def escapes(module, program, seed, width, spread):
     unit = (torch.rand(POINTS, BOXES, INPUTS, generator=generator).double() * 3 - 1.5).clamp(-1, 1)
     points = centre + unit * width / 2
     xi = ((points - origin) / radius).nan_to_num(0.0)
-    i, j = torch.triu_indices(INPUTS, INPUTS)
-    second = torch.where(i == j, 2 * xi[..., i] ** 2 - 1, xi[..., i] * xi[..., j])
-    monomials = torch.cat([torch.ones_like(xi[..., :1]), xi, second], -1)
+    orders = torch.tensor(forms.degrees(INPUTS, basis.order))
+    monomials = torch.special.chebyshev_polynomial_t(xi[..., None, :], orders).prod(-1)
     terms = form.terms.double().flatten(2) if form.shape else form.terms.double()[..., None]
     polynomial = torch.einsum("pbt,tbe->pbe", monomials, terms[: basis.polynomial])
     allowed = terms[basis.polynomial :].abs().sum(0) + form.slack.double().reshape(BOXES, -1)
@@ -172,8 +171,10 @@ def test_a_rule_encloses_its_operation(name):
     check_enclosed(Applied(OPERATIONS[name]), 4)
 
 
+@pytest.mark.parametrize("order", [1, 2, 3])
 @pytest.mark.parametrize("name", MODELS)
-def test_a_whole_random_model_is_enclosed(name):
+def test_a_whole_random_model_is_enclosed(name, order, monkeypatch):
+    monkeypatch.setattr(Basis, "order", order)
     torch.manual_seed(len(name))
     check_enclosed(Whole(MODELS[name]()), 4)
 
