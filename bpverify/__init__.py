@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from bpverify.checks.networks.hallucinations import hallucinations as hallucinations
     from bpverify.checks.networks.implicit import implicit as implicit
     from bpverify.checks.networks.infer import infer as infer
+    from bpverify.checks.phase.bench import phase_bench as phase_bench
+    from bpverify.checks.phase.check import phase_check as phase_check
     from bpverify.checks.proofs.audit import proofs as proofs
     from bpverify.checks.sweep import verify_all as verify_all
     from bpverify.checks.verification import Verification as Verification
@@ -46,6 +48,11 @@ if TYPE_CHECKING:
     from bpverify.models.networks.task import network_task as network_task
     from bpverify.models.networks.transformer import NetworkTransformer as NetworkTransformer
     from bpverify.models.networks.transformer import compile_network as compile_network
+    from bpverify.models.phase.attention import PhaseAttention as PhaseAttention
+    from bpverify.models.phase.cells import Cell as Cell
+    from bpverify.models.phase.transformer import PhaseBlock as PhaseBlock
+    from bpverify.models.phase.transformer import PhaseClassifier as PhaseClassifier
+    from bpverify.models.phase.transformer import PhaseTransformer as PhaseTransformer
     from bpverify.models.recipes import train as train
     from bpverify.models.sampled_attention import SampledAttention as SampledAttention
     from bpverify.models.tasks import Mechanism as Mechanism
@@ -54,6 +61,7 @@ if TYPE_CHECKING:
     from bpverify.report.assertions import assert_holds as assert_holds
     from bpverify.report.born_plots import plot_born as plot_born
     from bpverify.report.html import write_report as write_report
+    from bpverify.report.phase_plots import plot_phase as plot_phase
 
 _EXPORTS = {
     "write_report": "report.html",
@@ -102,6 +110,14 @@ _EXPORTS = {
     "logic_run": "checks.logic.run",
     "logic_turing": "checks.logic.turing",
     "LogicTransformer": "models.logic.transformer",
+    "phase_bench": "checks.phase.bench",
+    "phase_check": "checks.phase.check",
+    "PhaseAttention": "models.phase.attention",
+    "Cell": "models.phase.cells",
+    "PhaseBlock": "models.phase.transformer",
+    "PhaseClassifier": "models.phase.transformer",
+    "PhaseTransformer": "models.phase.transformer",
+    "plot_phase": "report.phase_plots",
 }
 __all__ = list(_EXPORTS)
 

@@ -13,6 +13,7 @@ from bpverify.cli.head import head
 from bpverify.cli.logic import logic
 from bpverify.cli.models import construct, train
 from bpverify.cli.networks import hallucinations, implicit, infer
+from bpverify.cli.phase import phase
 from bpverify.cli.proofs import proofs
 from bpverify.cli.verify import demo, verify
 from bpverify.core.errors import InputError
@@ -33,6 +34,7 @@ app.command()(implicit)
 app.command()(born)
 app.command()(head)
 app.add_typer(logic, name="logic")
+app.add_typer(phase, name="phase")
 app.command()(proofs)
 app.command()(claims)
 app.command(context_settings={"ignore_unknown_options": True})(derive)  # may start with a minus

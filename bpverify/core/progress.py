@@ -12,11 +12,12 @@ Display = Callable[[str], AbstractContextManager[Advance]]
 
 
 @contextmanager
-def _silent(title: str) -> Iterator[Advance]:
+def silent(title: str) -> Iterator[Advance]:
+    """The display that shows nothing."""
     yield lambda share, status: None
 
 
-_display: ContextVar[Display] = ContextVar("display", default=_silent)
+_display: ContextVar[Display] = ContextVar("display", default=silent)
 
 
 def stage(title: str) -> AbstractContextManager[Advance]:

@@ -30,6 +30,12 @@ def fingerprint(*parts: object) -> str:
     return digest.hexdigest()
 
 
+def file_fingerprint(path: str | os.PathLike[str]) -> str:
+    """A hash of a file's path and its content."""
+    with Path(path).open("rb") as stream:
+        return fingerprint(path, hashlib.file_digest(stream, "sha256").digest())
+
+
 @cache
 def _own_code() -> str:
     """Work that other code did is never resumed."""

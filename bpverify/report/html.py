@@ -18,8 +18,10 @@ Picture = tuple[str, bytes]
 """A caption, and SVG. It is shown as an image, so nothing in it can run."""
 
 _ILLUSTRATORS = {
+    "Benchmark": "phase_plots.pictures",
     "Born": "born_plots.pictures",
     "Classification": "graph_plots.automaton",
+    "Coherence": "phase_plots.pictures",
     "Demo": "verify_plots.demo",
     "Extracted": "graph_plots.automaton",
     "Implicit": "graph_plots.implicit",

@@ -35,7 +35,7 @@ class Setting:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Preset:
-    """Sizes. `sweep` is the run that ablations, rates and batches vary, and `deep` that of depth."""
+    """Sizes. Ablations, rates and batches vary the run `sweep`, and depths vary `deep`."""
 
     tasks: Mapping[str, Run]
     own_data: Run
@@ -59,6 +59,16 @@ class Preset:
                     rates=rates,
                     seeds=1 if study == "long" else seeds,
                 )
+
+    def with_steps(self, steps: int) -> "Preset":
+        """The same, with this many steps in every training."""
+        return replace(
+            self,
+            tasks={name: replace(run, steps=steps) for name, run in self.tasks.items()},
+            sweep=replace(self.sweep, steps=steps),
+            deep=replace(self.deep, steps=steps),
+            long=tuple(replace(run, steps=steps) for run in self.long),
+        )
 
     def _rows(self, study: str) -> list[tuple[str, Run, tuple[float, ...]]]:
         middle, sweep, deep = (self.rates[len(self.rates) // 2],), self.sweep, self.deep

@@ -1,6 +1,7 @@
 """The one attention of all cells."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -20,7 +21,7 @@ class PhaseAttention(nn.Module):
     That is the default `cell`. One that does not normalise divides by √d instead. The screen gate
     is relu(1 + r·(cos − 1))² with r learned, and its sum h becomes h·tanh‖h‖/‖h‖ times an output
     gate. b starts at −log `tokens`, so give the length that you expect. `width` is taken as it
-    is: see `Cell.fair_width`.
+    is: see `Cell.fair_width`. A `gate` of your own, on each score alone, replaces the cell's.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class PhaseAttention(nn.Module):
         *,
         tokens: int = 128,
         rope: bool = True,
+        gate: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         super().__init__()
         self.cell = cell = resolve_cell(cell)
@@ -39,7 +41,7 @@ class PhaseAttention(nn.Module):
             raise InputError("the width, the heads and the tokens must each be at least 1")
         if width % step:
             raise InputError(f"with {heads} heads the width must be a multiple of {step}: {width}")
-        self.width, self.heads, self.rope = width, heads, rope
+        self.width, self.heads, self.rope, self.gate = width, heads, rope, gate
         self.query, self.key, self.value, self.output = (
             Linear(width, width, cell.complex) for _ in range(4)
         )
@@ -83,7 +85,7 @@ class PhaseAttention(nn.Module):
             self._placed(self._heads(self.key(context), "k"), keys).flatten(0, 1),
             self._heads(self.value(context), "v").flatten(0, 1),
             bias.repeat(batch, 1, 1),
-            None if self.cell.gate == "softmax" else gate_function(self.cell.gate),
+            self._gate(),
             padding,
             causal,
         ).to(bias.dtype)
@@ -94,6 +96,18 @@ class PhaseAttention(nn.Module):
         if self.cell.gate == "screen":
             merged = merged * self.output_gate(x)
         return self._kept(self.output(merged), "o")
+
+    @torch.no_grad()
+    def operating_range(self) -> tuple[float, float]:
+        """The least and the greatest score that the gate can see, bias included."""
+        scale, bias = self._scale_and_bias()
+        reach = scale if self.cell.normalise else math.inf
+        return float((bias - reach).min()), float((bias + reach).max())
+
+    def _gate(self) -> Callable[[Tensor], Tensor] | None:
+        if self.gate is not None or self.cell.gate == "softmax":
+            return self.gate
+        return gate_function(self.cell.gate)
 
     def _checked(self, x: Tensor) -> Tensor:
         if x.ndim != 3 or x.shape[-1] != self.width:

@@ -10,14 +10,12 @@ from torch import Tensor
 
 from bpverify.bridge.expressions.parser import GATE_FUNCTIONS, parse_expression
 from bpverify.bridge.expressions.symbolic import to_sympy
-from bpverify.bridge.expressions.tree import Node
+from bpverify.bridge.expressions.tree import Node, rewrite, variable, walk
 from bpverify.core.errors import InputError
 from bpverify.models.expressions import evaluate
 
 WIDTH_RATIO = 1.41
 """A complex weight is two numbers, so a real model needs √2 times the width for as many."""
-
-SCORE = sympy.Symbol("s", real=True)
 
 GATES: dict[str, tuple[str, Callable[[Tensor], Tensor]]] = {
     "sigmoid": ("sigmoid(s)", torch.sigmoid),
@@ -40,10 +38,25 @@ def gate_function(gate: str) -> Callable[[Tensor], Tensor]:
     if gate in GATES:
         return GATES[gate][1]
     formula = read_gate(gate)
-    if others := sorted(formula.variables - {SCORE.name}):
+    if others := sorted(formula.variables - {"s"}):
         raise InputError(f"a gate is a name or a formula in s alone, and {gate!r} uses {others[0]}")
-    expression = to_sympy(formula)
-    return lambda scores: evaluate(expression, {SCORE: scores})
+    return formula_function(formula)
+
+
+def formula_function(formula: Node) -> Callable[[Tensor], Tensor]:
+    """A formula on rows of scores. Variables beside `s` are the scores that follow in the row."""
+    others = sorted(formula.variables - {"s"})
+    numbers = {f"#{node.value}": float(node.value) for node in walk(formula) if node.op == "num"}
+    named = rewrite(formula, lambda node: variable(f"#{node.value}") if node.op == "num" else None)
+    expression = to_sympy(named)  # SymPy would work out a tower of numbers exactly
+
+    def gate(scores: Tensor) -> Tensor:
+        values = {name: scores.roll(-place, -1) for place, name in enumerate(others, 1)}
+        values |= {name: scores.new_tensor(value) for name, value in numbers.items()}
+        named = {"s": scores} | values
+        return evaluate(expression, {sympy.Symbol(k, real=True): v for k, v in named.items()})
+
+    return gate
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -49,7 +49,9 @@ def read_signals(path: StrPath) -> SequenceTask:
         if test and any(a.shape[1:] != b.shape[1:] for a, b in zip(main, test, strict=True)):
             raise InputError("x_test and y_test must be shaped like x and y, but for their count")
         if len(main[0]) < _LEAST_EXAMPLES:
-            raise InputError(f"x has {len(main[0])} examples; at least {_LEAST_EXAMPLES} are needed")
+            raise InputError(
+                f"x has {len(main[0])} examples; at least {_LEAST_EXAMPLES} are needed"
+            )
         return _split(main, test)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
@@ -78,7 +80,9 @@ def _examples(arrays: dict[str, np.ndarray], signals: str, labels: str) -> Examp
         found = f"{x.dtype} {[*x.shape]}"
         raise InputError(f"{signals} must be numbers [example, token(, channel)], not {found}")
     if y.dtype.kind not in "biuf" or y.ndim not in (1, 2) or len(y) != len(x) or not y.size:
-        raise InputError(f"{labels} must be numbers [{len(x)}(, class)], not {y.dtype} {[*y.shape]}")
+        raise InputError(
+            f"{labels} must be numbers [{len(x)}(, class)], not {y.dtype} {[*y.shape]}"
+        )
     TOKENS.check(x.shape[1], signals)
     with np.errstate(all="ignore"):
         x, y = np.atleast_3d(x).astype(np.complex64), y.astype(np.float64)
