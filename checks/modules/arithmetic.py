@@ -25,14 +25,19 @@ def add(a: Form, b: Form) -> Form:
     return a.basis.rounded(terms, a.slack + b.slack, a.rough_size + b.rough_size, 1)
 
 
+def _magnitude(factor: Tensor, basis: Basis) -> Tensor:
+    """|factor|, raised so that one rounding of it also covers its being flushed to zero."""
+    return factor.abs() + torch.finfo(basis.dtype).tiny / basis.error(0)
+
+
 def affine(x: Form, scale: Tensor | float, shift: Tensor | float = 0.0) -> Form:
-    """scale·x + shift, for constants that may be rounded once. They may differ by box."""
+    """scale·x + shift, for constants that may be rounded once or underflow, and differ by box."""
     scale, shift = (
         torch.as_tensor(each, dtype=x.slack.dtype, device=x.slack.device) for each in (scale, shift)
     )
     terms = x.terms * torch.broadcast_tensors(scale, shift)[0]
     terms[0] += shift
-    size = x.rough_size * scale.abs() + shift.abs()
+    size = x.rough_size * _magnitude(scale, x.basis) + shift.abs()
     return x.basis.rounded(terms, x.slack * scale.abs(), size, 3).sized(size)
 
 
@@ -58,8 +63,7 @@ def linear(x: Form, weight: Tensor, bias: Tensor | None = None) -> Form:
     x.share_slack()
     x = x.lifted(weight.ndim) if weight.ndim > 2 else x
     terms = x.terms.contiguous() @ weight.contiguous()
-    magnitudes = weight.abs() + torch.finfo(weight.dtype).tiny / x.basis.error(0)
-    slack, size = torch.stack([x.slack, x.rough_size]) @ magnitudes
+    slack, size = torch.stack([x.slack, x.rough_size]) @ _magnitude(weight, x.basis)
     if bias is not None:
         terms[0] += bias
         size = size + bias.abs()

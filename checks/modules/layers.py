@@ -24,8 +24,9 @@ _MODEST = 1e20
 
 
 def masked_places(x: Form) -> Tensor:
-    """Where x holds a masked score. Overflow also gives −∞, but never without slack."""
-    return (x.centre <= MASKED_BELOW) & (x.slack == 0)
+    """Where x holds a masked score. Overflow also gives −∞, but never with a radius of zero."""
+    low = x.centre <= MASKED_BELOW
+    return low & (x.radius == 0) if low.any() else low
 
 
 def unmasked(x: Form) -> tuple[Form, Tensor]:

@@ -27,6 +27,13 @@ MOVES = frozenset(
 _FILLS = {"aten.where": (1, 2), "aten.masked_fill": (2,), "aten.constant_pad_nd": (2,)}
 """The arguments that may be a number to fill in. Other operations fill in zero."""
 
+_SELECTORS = {
+    "aten.where": 0,
+    **dict.fromkeys(["aten.embedding", "aten.index", "aten.index_put", "aten.masked_fill"], 1),
+    **dict.fromkeys(["aten.gather", "aten.index_select", "aten.narrow"], 2),
+}
+"""The argument that holds indices or a mask. Any other tensor is data, whatever its type."""
+
 
 def move(
     name: str,
@@ -39,7 +46,7 @@ def move(
     sources: list[Form] = []
 
     def numbered(value: Any) -> Any:
-        if isinstance(value, Tensor) and value.is_floating_point():
+        if isinstance(value, Tensor):
             value = basis.exactly(value)
         if not isinstance(value, Form):
             return value
@@ -48,7 +55,8 @@ def move(
         numbers = torch.arange(start, start + value.shape.numel(), device=basis.device)
         return numbers.double().view(value.shape)
 
-    arguments = list(tree_map(numbered, args))
+    selector = _SELECTORS.get(name)
+    arguments = [each if k == selector else tree_map(numbered, each) for k, each in enumerate(args)]
     for place in _FILLS.get(name, ()):
         if place < len(arguments) and isinstance(arguments[place], int | float):
             fill = torch.tensor(arguments[place], dtype=torch.float64, device=basis.device)

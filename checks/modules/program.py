@@ -48,6 +48,7 @@ class _Step:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     floating: bool
+    shapes: tuple[torch.Size, ...]  # of its results, as torch gave them
     last_uses: tuple[str, ...]
 
 
@@ -84,6 +85,11 @@ class Program:
                 values[step.name] = self._apply(step, basis, args, kwargs)
             except UnsupportedError as error:
                 raise UnsupportedError(f"{step.operation} {error}") from error
+            except Exception as error:  # torch accepts more forms of a call than a rule foresees
+                raise UnsupportedError(f"{step.operation} in this use ({error!r})") from error
+            made = tree_leaves(values[step.name])
+            if tuple(each.shape for each in made if isinstance(each, Form | Tensor)) != step.shapes:
+                raise UnsupportedError(f"{step.operation} with this shape")
             for name in step.last_uses:
                 del values[name]
             keep_largest_symbols(basis, _forms_among(values))
@@ -111,7 +117,7 @@ class Program:
         if name in self.rules:
             return self.rules[name](*args, **kwargs)
         if name in _UNCHANGED:
-            return args[0]
+            return args[0] if isinstance(args[0], Form) else args[0].to(basis.dtype)
         if name in MOVES and not (name == "aten.index_put" and any(args[3:])):
             return move(name, operation, basis, args, kwargs)
         raise UnsupportedError("in this use")
@@ -166,6 +172,10 @@ def capture(module: nn.Module, reals: Tensor, choices: Tensor) -> Program:
     return _compile(exported.graph, (first, second), constants, reals.dtype)
 
 
+def _results(node: fx.Node) -> list[Tensor]:
+    return [each for each in tree_leaves(node.meta.get("val")) if isinstance(each, Tensor)]
+
+
 def _compile(
     graph: fx.Graph, inputs: tuple[str, str], constants: dict[str, Tensor], dtype: torch.dtype
 ) -> Program:
@@ -178,11 +188,13 @@ def _compile(
     last_user = {source: node for node in nodes for source in node.all_input_nodes}
 
     computed, missing, steps, largest = {inputs[0]}, set(), [], 1
+    if any(each.is_complex() for node in needed for each in _results(node)):
+        missing.add("complex numbers")
     for node in nodes:
         operation = "getitem" if node.target is operator.getitem else str(node.target)
         name = operation.rpartition(".")[0]
-        results = [each for each in tree_leaves(node.meta.get("val")) if isinstance(each, Tensor)]
-        floating = any(each.is_floating_point() or each.is_complex() for each in results)
+        results = _results(node)
+        floating = any(each.is_floating_point() for each in results)
         from_form = name not in _SHAPED_LIKE and any(
             each.name in computed for each in node.all_input_nodes
         )
@@ -204,7 +216,8 @@ def _compile(
             ([list(a) if isinstance(a, list) else a for a in node.args], dict(node.kwargs)),
         )
         finished = tuple(each.name for each in node.all_input_nodes if last_user[each] is node)
-        steps.append(_Step(node.name, operation, tuple(args), kwargs, floating, finished))
+        shapes = tuple(each.shape for each in results)
+        steps.append(_Step(node.name, operation, tuple(args), kwargs, floating, shapes, finished))
     if missing:
         raise UnsupportedError(", ".join(sorted(missing)))
     used = {step.operation.rpartition(".")[0] for step in steps}

@@ -157,6 +157,8 @@ def _log1p(x: Form) -> Form:
 
 @bound_rule(aten.logit)
 def _logit(x: Form, eps: float | None = None) -> Form:
+    if eps is not None and eps > 0.5:
+        raise UnsupportedError("with eps above 1/2")
     x = x if eps is None else minimum(maximum(x, eps), 1 - eps)
     return _sub(functions.log(x), functions.log(arithmetic.affine(x, -1.0, 1.0)))
 

@@ -92,6 +92,20 @@ class TestVerdicts:
         table.weight.data[3] += 0.01
         assert bpverify.verify(module, task=task).counterexample.inputs["k"] == 3
 
+    def test_a_choice_joined_to_the_reals_keeps_its_value(self):
+        def spiked(reals, choices):
+            x, k = torch.cat([reals, choices], 1).T
+            return x + (k - 0.5).relu() * (1 - 1e7 * (x - 0.1234).abs()).relu()
+
+        task = bpverify.Task(
+            name="joined",
+            box={"x": (0, 0.4)},
+            choices={"k": range(2)},
+            encode=lambda reals, choices: (reals, choices),
+            reference={0: sympy.Symbol("x")},
+        )
+        assert bpverify.verify(Function(spiked), task=task, time_limit=5).verdict == "refuted"
+
     def test_a_task_may_have_no_real_input(self):
         table = nn.Embedding(3, 1)
         table.weight.data[:, 0] = torch.tensor([0.0, 1, 4])
@@ -135,6 +149,10 @@ class TestWhatCannotBeBounded:
             (lambda m: pooled(m) if m.max() < 2 else m, "cannot capture"),
             (lambda m: pooled(m) + 1e-4 * torch.rand(len(m)), "aten.rand"),
             (lambda m: pooled(m.half()).float(), "float16"),
+            (lambda m: pooled(m) * torch.tensor(0.6 + 0.8j).abs(), "complex"),
+            (lambda m: pooled(m) + 0 * m.logit(0.7)[:, 0], "aten.logit"),
+            (lambda m: pooled(m.view(m.dtype)), "aten.view.dtype"),
+            (lambda m: pooled(m) * m[0, 0].softmax(0), "aten.softmax"),
             (lambda m: pooled(m) + 1e-3 * torch.compiler.is_exporting(), "as its graph says"),
             (lambda m: pooled(m) + 1e-3 * (m - m.mean(0))[:, 0], "other inputs in its batch"),
         ],

@@ -19,10 +19,25 @@ from tests.modules import HandWritten
 
 INPUTS, BOXES, POINTS = 3, 4, 16
 CAUSAL = torch.ones(4, 4, dtype=torch.bool).tril()
+WHOLE = torch.arange(8)[None]
 
 
 def attend(x, **options):
     return f.scaled_dot_product_attention(x[None], x.flip(0)[None], x.roll(1, 1)[None], **options)
+
+
+def overwritten(x, w):
+    y = x * 1
+    row = y[1]
+    y[0] = WHOLE[0]
+    row.mul_(2)
+    return y + row
+
+
+def huge_score(x, w):
+    """The product with w leaves the score no slack, as if it were a mask."""
+    score = (x[:1, :1] - 1) * 1e33
+    return 0 * (score @ w[:1, :1]) + torch.cat([score, x[:1, :1]], 1).softmax(-1)
 
 
 # Each gets x [4, 8], which is not linear in the inputs, and constants w [8, 8].
@@ -74,6 +89,14 @@ OPERATIONS = {
     "dropout": lambda x, w: f.dropout(x, 0.5, training=False),
     "moves": lambda x, w: torch.cat([*x.split([3, 5], 1)[::-1], w[:4]], 1).T.reshape(8, 8).tril(),
     "picks": lambda x, w: f.pad(torch.stack(x.unbind(1))[[1, 1, 5], ::2], (1, 0), value=0.1),
+    "whole numbers": lambda x, w: (
+        torch.cat([x, WHOLE, WHOLE > 3]).sum(0)
+        + x.where(WHOLE > 3, WHOLE)
+        + x.masked_fill(WHOLE < 2, torch.tensor(3))
+    ),
+    "cast constants": lambda x, w: x @ WHOLE.type_as(x).T,
+    "written through views": overwritten,
+    "factors that underflow": lambda x, w: torch.cat([x * 1e36 / 1e39, x * 1e36 * 1e-46]),
     "embedding": lambda x, w: (
         f.embedding(torch.tensor([3, 0]), x) + f.embedding(torch.arange(2), w)
     ),
@@ -177,6 +200,19 @@ def test_a_whole_random_model_is_enclosed(name, order, monkeypatch):
     monkeypatch.setattr(Basis, "order", order)
     torch.manual_seed(len(name))
     check_enclosed(Whole(MODELS[name]()), 4)
+
+
+def test_a_very_negative_score_that_varies_is_no_mask():
+    torch.manual_seed(0)
+    module = Applied(huge_score)
+    assert escapes(module, captured(module), 1, 3.0, 1)[0] <= 0
+
+
+def test_a_rule_that_gives_another_shape_is_not_believed(monkeypatch):
+    monkeypatch.setitem(RULES, "aten.tanh", lambda x: x.reshaped((8, 4)))
+    module = Applied(lambda x, w: x.tanh())
+    with pytest.raises(UnsupportedError, match=r"aten\.tanh.*shape"):
+        escapes(module, captured(module), 0, 1.0, 1)
 
 
 def test_the_harness_catches_a_rule_that_drops_its_remainder(monkeypatch):
