@@ -71,7 +71,7 @@ def verify_refuted(large):
 
 @feature
 def verify_module(large):
-    write_checkpoint(modules.Pool(), LAYER)
+    write_checkpoint(modules.Pool(1.01), LAYER)
     options = {"model": f"{modules.__file__}:Pool", "task": "update-belief"}
     factor = 1.025 if large else 1.25
     return work(f"2 inputs, to {factor}x", "verify", LAYER, tighten=factor, **options)

@@ -9,6 +9,12 @@ from dataclasses import fields, is_dataclass
 
 def plain(value: object) -> object:
     """Convert to JSON's types. NaN and infinity, which JSON lacks, become null."""
+    if isinstance(value, float):  # first, since a result may hold millions
+        return value if math.isfinite(value) else None
+    if isinstance(value, int | str):
+        return value
+    if isinstance(value, list | tuple):
+        return [*map(plain, value)]
     if is_dataclass(value):
         return {
             each.name: plain(getattr(value, each.name))
@@ -17,12 +23,8 @@ def plain(value: object) -> object:
         }
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
     return value
 
 

@@ -208,18 +208,22 @@ class Attention:
         return rise.amax((2, 3)).where(top[:, 0] > 0, math.inf)  # the query's own are fixed
 
 
+_NEGLIGIBLE = -300.0
+"""exp is several times slower where it underflows, so lower log-weights are rounded outward."""
+
 _LOG_WEIGHT_LIMIT = 600.0
 
 
 def _exp(log_weights: Interval, level: Tensor) -> Interval:
     """A least weight may be understated, which keeps it finite. A greatest one may be ∞."""
-    least = (log_weights.lo - level).clamp_(max=_LOG_WEIGHT_LIMIT).exp_()
-    return Interval(least, (log_weights.hi - level).exp_())
+    least = (log_weights.lo - level).clamp_(_NEGLIGIBLE, _LOG_WEIGHT_LIMIT).exp_()
+    least = least.sub_(2 * math.exp(_NEGLIGIBLE)).clamp_(min=0)
+    return Interval(least, (log_weights.hi - level).clamp_(min=_NEGLIGIBLE).exp_())
 
 
 def _logsumexp(values: Tensor) -> Tensor:
     top = values.amax(-1, keepdim=True).clamp_(min=torch.finfo(values.dtype).min)
-    return (values - top).exp_().sum(-1).log_() + top[..., 0]
+    return (values - top).clamp_(min=_NEGLIGIBLE).exp_().sum(-1).log_() + top[..., 0]
 
 
 def _greatest_term(weight: Interval, value: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+import orjson
 
 from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath, atomic_output
@@ -235,6 +236,8 @@ def _write(
     if header:
         names = (column_heading(v, s) for v, states in network.states.items() for s in states)
         writer.writerow(chain(["log_evidence"], extra, names))
-    for row, log, done in zip(beliefs.tolist(), logs.tolist(), settled.tolist(), strict=True):
-        writer.writerow(["" if np.isnan(log) else log, *[done] * len(extra), *row])
     stream.write(text.getvalue().encode())
+    for row, log, done in zip(np.ascontiguousarray(beliefs), logs.tolist(), settled, strict=True):
+        start = ",".join(["" if np.isnan(log) else repr(log), *[str(done)] * len(extra), ""])
+        numbers = orjson.dumps(row, option=orjson.OPT_SERIALIZE_NUMPY)  # far faster than repr
+        stream.write(start.encode() + numbers[1:-1] + b"\n")

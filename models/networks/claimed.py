@@ -115,16 +115,30 @@ def _wide(network: Network, sheet: Sheet) -> Iterator[Floats]:
                 bare = heading[2:-1] if heading[:2] + heading[-1] in ("P()", "p()") else heading
                 (pair,) = parse_flags(network, [bare]).items()
                 columns[at] = _column(network, pair[0], str(pair[1]))
+        targets = np.array([*columns.values()], dtype=np.intp)
+        distinct = len(set(columns.values())) == len(columns)
         for line, cells in sheet.rows:  # noqa: B007 - the complaint below names it
             if any(cells):
                 _check_length(cells, sheet)
                 row = np.full(network.width, np.nan)
-                for at, column in columns.items():
-                    if cells[at]:
-                        _enter(row, column, cells[at], sheet.header[at])
+                if distinct and (numbers := _plain([cells[at] for at in columns])) is not None:
+                    row[targets] = numbers
+                else:
+                    for at, column in columns.items():
+                        if cells[at]:
+                            _enter(row, column, cells[at], sheet.header[at])
                 yield row
     except InputError as error:
         raise InputError(f"line {line}: {error}") from None
+
+
+def _plain(cells: list[str]) -> Floats | None:
+    """A whole row at once, if every cell is a plain finite number."""
+    try:
+        numbers = np.array(cells, dtype=np.float64)
+    except ValueError:
+        return None
+    return numbers if np.isfinite(numbers).all() else None
 
 
 def _long(network: Network, sheet: Sheet) -> Iterator[Floats]:
@@ -149,7 +163,7 @@ def _long(network: Network, sheet: Sheet) -> Iterator[Floats]:
 
 
 def _check_length(cells: list[str], sheet: Sheet) -> None:
-    headed = max(at for at, heading in enumerate(sheet.header) if heading) + 1
+    headed = next(at for at in range(len(sheet.header), 0, -1) if sheet.header[at - 1])
     if len(cells) < headed or any(cells[headed:]):
         raise InputError(f"it has {len(cells)} cells, under {headed} headings")
 
