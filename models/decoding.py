@@ -89,6 +89,7 @@ def top_p(p: Tensor, threshold: float) -> Tensor:
     return torch.empty_like(kept).scatter(-1, order, kept)
 
 
+@torch.no_grad()
 def beam_search(
     step: Step,
     prompt: Sequence[int],
