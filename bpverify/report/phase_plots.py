@@ -54,9 +54,8 @@ def _accuracies(result: Benchmark) -> Figure:
             axes.bar(place, each.mean, width, color=f"C{column}", label=label)
             axes.plot([place] * len(each.seeds), each.seeds, "k.", markersize=3)
             if not column:
-                axes.hlines(
-                    each.chance, row - 0.45, row + 0.45, "k", ":", None if row else "chance"
-                )
+                label = None if row else "chance"
+                axes.hlines(each.chance, row - 0.45, row + 0.45, "k", ":", label=label)
         axes.set_xticks(range(len(rows)), [as_text(row).replace(", ", "\n") for row in rows])
         axes.set(title=study[0].study, ylabel="test accuracy", ylim=(0, 1.03))
         axes.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))

@@ -16,7 +16,6 @@ from bpverify.checks.phase.outcome import CONDITIONS, Coherence, Decision, Phase
 from bpverify.checks.phase.probes import (
     DEPTHS,
     ROUNDING,
-    Map,
     checked,
     measure_noise,
     probe_gate,
@@ -138,7 +137,9 @@ def _blocks(make: Callable[[], PhaseAttention]) -> Iterable[nn.Module]:
     return (PhaseBlock(make(), 2) for _ in range(DEPTHS[-1]))
 
 
-def _with_gate(name: str, formula: Node | None, gate: Map, size: int, tokens: int) -> _Subject:
+def _with_gate(
+    name: str, formula: Node | None, gate: nn.Module, size: int, tokens: int
+) -> _Subject:
     """The Phase-Coherent Transformer, with another gate."""
     return _Subject(
         name=name,
@@ -154,7 +155,7 @@ def _from_gate(gate: str, size: int, tokens: int) -> _Subject:
     if formula == _formula("softmax"):
         return _with_gate("softmax", formula, nn.Softmax(-1), size, tokens)
     GateAnalysis(formula)  # refuses a formula that is too large, before SymPy sees it
-    return _with_gate(to_text(formula), formula, formula_function(formula), size, tokens)
+    return _with_gate(to_text(formula), formula, _FormulaGate(formula), size, tokens)
 
 
 def _from_cell(cell: str | Cell, size: int, tokens: int) -> _Subject:
@@ -216,6 +217,12 @@ def _from_module(
         return replace(subject, formula=formula)
     except UnreadableError as error:
         return replace(subject, sampled=sampled, unread=str(error))
+
+
+class _FormulaGate(nn.Module):
+    def __init__(self, formula: Node) -> None:
+        super().__init__()
+        self.forward = formula_function(formula)
 
 
 class _Residual(nn.Module):

@@ -43,7 +43,7 @@ Scores = dict[str, Fraction]
 
 
 def _real(value: End) -> float:
-    return float(value) if abs(value) < 2**1023 else math.inf if value > 0 else -math.inf
+    return float(value) if -(2**1023) < value < 2**1023 else math.inf if value > 0 else -math.inf
 
 
 def _above(value: End) -> float:

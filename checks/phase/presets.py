@@ -8,6 +8,8 @@ from bpverify.models.phase.runs import Run
 
 STUDIES = ("cells", "ablations", "rate", "batch", "depth", "long")
 
+_Row = tuple[str, Run, tuple[float, ...]]
+
 PUBLISHED = {
     task: dict(zip(CELLS, accuracies, strict=True))
     for task, accuracies in {
@@ -70,9 +72,9 @@ class Preset:
             long=tuple(replace(run, steps=steps) for run in self.long),
         )
 
-    def _rows(self, study: str) -> list[tuple[str, Run, tuple[float, ...]]]:
+    def _rows(self, study: str) -> list[_Row]:
         middle, sweep, deep = (self.rates[len(self.rates) // 2],), self.sweep, self.deep
-        return {
+        rows: dict[str, list[_Row]] = {
             "cells": [(run.title, run, self.rates) for run in self.tasks.values()],
             "ablations": [(sweep.title, sweep, self.rates)],
             "rate": [(f"{sweep.title}, rate {r:g}", sweep, (r,)) for r in self.swept_rates],
@@ -84,7 +86,8 @@ class Preset:
                 for d in self.depths
             ],
             "long": [(run.title, run, middle) for run in self.long],
-        }[study]
+        }
+        return rows[study]
 
 
 def _small(task: str, size: int, depth: int, steps: int) -> Run:

@@ -163,7 +163,7 @@ def _power(x: End, exponent: Fraction) -> Range:
 
 
 def _exp(x: End) -> Range:
-    if abs(x) > _LARGEST_EXPONENT:
+    if not -_LARGEST_EXPONENT <= x <= _LARGEST_EXPONENT:
         edge = _exp(Fraction(_LARGEST_EXPONENT if x > 0 else -_LARGEST_EXPONENT))
         return Range(edge.low, math.inf) if x > 0 else Range(_ZERO, edge.high)
     return _ball(arb.exp, Fraction(x))

@@ -1,7 +1,6 @@
 """The one attention of all cells."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +8,7 @@ from torch import Tensor, nn
 from bpverify.core.errors import InputError
 from bpverify.models.phase.cells import Cell, gate_function, resolve_cell
 from bpverify.models.phase.fields import Linear, ModRelu, as_complex, as_real, length
-from bpverify.models.phase.kernel import attend
+from bpverify.models.phase.kernel import Gate, attend
 
 _ROPE_BASE = 10_000.0
 _SCREEN_START = -3.0
@@ -32,7 +31,7 @@ class PhaseAttention(nn.Module):
         *,
         tokens: int = 128,
         rope: bool = True,
-        gate: Callable[[Tensor], Tensor] | None = None,
+        gate: nn.Module | None = None,
     ) -> None:
         super().__init__()
         self.cell = cell = resolve_cell(cell)
@@ -41,6 +40,8 @@ class PhaseAttention(nn.Module):
             raise InputError("the width, the heads and the tokens must each be at least 1")
         if width % step:
             raise InputError(f"with {heads} heads the width must be a multiple of {step}: {width}")
+        if not isinstance(gate, nn.Module | None):
+            raise InputError("your own gate must be an nn.Module, so that its weights are known")
         self.width, self.heads, self.rope, self.gate = width, heads, rope, gate
         self.query, self.key, self.value, self.output = (
             Linear(width, width, cell.complex) for _ in range(4)
@@ -78,7 +79,7 @@ class PhaseAttention(nn.Module):
                 found = f"{padding.dtype} {[*padding.shape]}"
                 raise InputError(f"expected padding of torch.bool {[batch, keys]}, not {found}")
             context = context.masked_fill(padding[..., None], 0)
-            padding = padding.repeat_interleave(self.heads, 0)[:, None]
+            padding = padding.repeat_interleave(self.heads, 0)
         scale, bias = self._scale_and_bias()
         summed = attend(
             (self._placed(self._heads(self.query(x), "q"), keys) * scale).flatten(0, 1),
@@ -104,7 +105,7 @@ class PhaseAttention(nn.Module):
         reach = scale if self.cell.normalise else math.inf
         return float((bias - reach).min()), float((bias + reach).max())
 
-    def _gate(self) -> Callable[[Tensor], Tensor] | None:
+    def _gate(self) -> Gate:
         if self.gate is not None or self.cell.gate == "softmax":
             return self.gate
         return gate_function(self.cell.gate)

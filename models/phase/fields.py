@@ -4,6 +4,8 @@ A complex weight is stored as its two real parts, so that `module.double()`, saf
 fused optimisers treat it like any other.
 """
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -60,7 +62,7 @@ class Norm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """[..., width] to the same."""
-        flat, gain = as_real(x), self.gain * len(self.gain) ** 0.5
+        flat, gain = as_real(x), self.gain * math.sqrt(len(self.gain))
         if x.is_complex():
             return as_complex(flat / length(flat) * gain.repeat_interleave(2))
         return flat / length(flat) * gain

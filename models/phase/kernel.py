@@ -1,10 +1,12 @@
 """Σ_j gate(q_i · k_j + b) v_j, a block of rows at a time, in memory linear in the length."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import torch
-from torch import Tensor
-from torch.utils.checkpoint import checkpoint
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
 BLOCK_SCORES = {"cpu": 2**19, "cuda": 2**26}
 """Scores held at once. On a CPU they should stay in the cache."""
@@ -12,7 +14,10 @@ BLOCK_SCORES = {"cpu": 2**19, "cuda": 2**26}
 _LEAST_ROWS = 128  # each block also adds a whole gradient of the keys and the values
 
 Gate = Callable[[Tensor], Tensor] | None
-"""A function of each score alone, or None for softmax."""
+"""A function of each score alone, or None for softmax. If it has weights, it is a module."""
+
+Part = tuple[slice, slice]
+"""Some groups, and some of their tokens."""
 
 
 def attend(
@@ -26,54 +31,96 @@ def attend(
 ) -> Tensor:
     """[group, query, feature], for real `queries`, `keys` and `values` [group, token, feature].
 
-    `bias` is [group, 1, 1], and `padding` [group, 1, key] is True at the keys to ignore. With
+    `bias` is [group, 1, 1], and `padding` [group, key] is True at the keys to ignore. With
     `causal`, the last query stands at the last key. A query that sees no key gives zero. Where
     there are several blocks, the backward pass computes each one's weights again.
     """
     groups, rows, columns = len(queries), queries.shape[1], keys.shape[1]
-    most = BLOCK_SCORES.get(queries.device.type, BLOCK_SCORES["cuda"])
-    if groups * rows * columns <= most:
-        return _block(queries, keys, values, bias, gate, padding, columns - rows, causal)
-    height = min(max(most // columns, _LEAST_ROWS), rows)
-    together = max(most // (height * columns), 1)
-    parts = zip(*(each.split(together) for each in (queries, keys, values, bias)), strict=True)
-    outputs = []
-    for part, (q, k, v, b) in enumerate(parts):
-        hidden = None if padding is None else padding[part * together : (part + 1) * together]
-        blocks = [
-            checkpoint(
-                _block,
-                *(block, k, v, b, gate, hidden, columns - rows + place * height, causal),
-                use_reentrant=False,
-                preserve_rng_state=False,
-            )
-            for place, block in enumerate(q.split(height, 1))
+    kind = "cuda" if queries.is_cuda else "cpu"
+    plan = _Plan(gate, padding, causal, groups, rows, columns, kind)
+    if groups * rows * columns <= BLOCK_SCORES[kind]:
+        return plan.weights(queries, keys, bias, (slice(groups), slice(0, rows))) @ values
+    learned = gate.parameters() if isinstance(gate, nn.Module) else ()
+    output: Tensor = _InBlocks.apply(  # type: ignore[no-untyped-call]
+        plan, queries, keys, values, bias, *(each for each in learned if each.requires_grad)
+    )
+    return output
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    gate: Gate
+    padding: Tensor | None
+    causal: bool
+    groups: int
+    rows: int
+    columns: int
+    kind: str
+
+    def blocks(self) -> Iterator[tuple[Part, Part]]:
+        """Each block's queries, and the keys that any of them can see."""
+        most = BLOCK_SCORES[self.kind]
+        height = min(max(most // self.columns, _LEAST_ROWS), self.rows)
+        together = max(most // (height * self.columns), 1)
+        for group in (slice(g, g + together) for g in range(0, self.groups, together)):
+            for row in range(0, self.rows, height):
+                seen = max(self.columns - self.rows + row + height, 1) if self.causal else None
+                yield (group, slice(row, row + height)), (group, slice(seen))
+
+    def weights(self, queries: Tensor, keys: Tensor, bias: Tensor, part: Part) -> Tensor:
+        """[group, query, key], for the queries at `part`."""
+        scores = torch.baddbmm(bias, queries, keys.mT)
+        hidden = None if self.padding is None else self.padding[part[0], None, : keys.shape[1]]
+        if self.causal:
+            first = self.columns - self.rows + part[1].start
+            later = scores.new_ones(scores.shape[1:], dtype=torch.bool).triu(first + 1)
+            hidden = later if hidden is None else later | hidden
+        if self.gate is not None:
+            weights = self.gate(scores)
+        elif hidden is None:
+            weights = scores.softmax(-1)
+        else:
+            weights = scores.masked_fill(hidden, torch.finfo(scores.dtype).min).softmax(-1)
+        return weights if hidden is None else weights.masked_fill(hidden, 0)
+
+
+class _InBlocks(torch.autograd.Function):
+    """Writes into tensors made beforehand.
+
+    `torch.utils.checkpoint` leaves a small allocation behind for each block. Those split up the
+    freed blocks on the heap, and a process then grows with the square of the length.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, plan: _Plan, *tensors: Tensor) -> Tensor:
+        queries, keys, values, bias = tensors[:4]
+        ctx.save_for_backward(*tensors)
+        ctx.plan = plan
+        ctx.precision = torch.get_autocast_dtype(plan.kind), torch.is_autocast_enabled(plan.kind)
+        output = values.new_empty(plan.groups, plan.rows, values.shape[-1])
+        for own, seen in plan.blocks():
+            output[own] = plan.weights(queries[own], keys[seen], bias[own[0]], own) @ values[seen]
+        return output
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
+        queries, keys, values, bias, *learned = tensors = ctx.saved_tensors
+        by_queries, by_keys, by_values, by_bias, *by_learned = totals = [
+            torch.zeros_like(each) for each in tensors
         ]
-        outputs.append(torch.cat(blocks, 1))
-    return torch.cat(outputs)
-
-
-def _block(
-    queries: Tensor,
-    keys: Tensor,
-    values: Tensor,
-    bias: Tensor,
-    gate: Gate,
-    hidden: Tensor | None,
-    first: int,
-    causal: bool,
-) -> Tensor:
-    """The rows from position `first` on."""
-    if causal:
-        seen = max(first + queries.shape[1], 1)
-        keys, values = keys[:, :seen], values[:, :seen]
-        later = queries.new_ones(queries.shape[1], seen, dtype=torch.bool).triu(first + 1)
-        hidden = later if hidden is None else later | hidden[..., :seen]
-    scores = torch.baddbmm(bias, queries, keys.mT)
-    if hidden is None:
-        return (gate(scores) if gate else scores.softmax(-1)) @ values
-    if gate:
-        weights = gate(scores)
-    else:
-        weights = scores.masked_fill(hidden, torch.finfo(scores.dtype).min).softmax(-1)
-    return weights.masked_fill(hidden, 0) @ values
+        for own, seen in ctx.plan.blocks():
+            leaves = [x.detach().requires_grad_() for x in (queries[own], keys[seen], bias[own[0]])]
+            with torch.autocast(ctx.plan.kind, *ctx.precision):
+                with torch.enable_grad():
+                    weights = ctx.plan.weights(*leaves, own)
+                by_values[seen] += weights.mT @ slope[own]
+                by_weights = (slope[own] @ values[seen].mT).to(weights.dtype)
+            if weights.requires_grad:
+                parts = torch.autograd.grad(
+                    weights, [*leaves, *learned], by_weights, materialize_grads=True
+                )
+                places = by_queries[own], by_keys[seen], by_bias[own[0]], *by_learned
+                for place, part in zip(places, parts, strict=True):
+                    place.add_(part)
+        return None, *totals

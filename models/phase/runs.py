@@ -65,8 +65,8 @@ class Score:
 
 def load_task(run: Run) -> SequenceTask:
     """The task of a run."""
-    changed = 0 if run.task in TASKS or not Path(run.task).is_file() else Path(run.task).stat()
-    return _load_task(run.task, run.size, changed and changed.st_mtime_ns)
+    stored = run.task not in TASKS and Path(run.task).is_file()
+    return _load_task(run.task, run.size, Path(run.task).stat().st_mtime_ns if stored else 0)
 
 
 @lru_cache(maxsize=2)

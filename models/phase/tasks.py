@@ -86,7 +86,8 @@ def listops(length: int) -> SequenceTask:
 
     def draw(count: int, generator: Generator) -> Examples:
         source = random.Random(int(torch.randint(2**62, (), generator=generator)))
-        rows, values = [], []
+        rows: list[list[int]] = []
+        values = []
         while len(rows) < count:
             text, value = expression(0, source)
             if len(text) <= tokens:
