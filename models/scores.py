@@ -1,5 +1,6 @@
 """Rows of logits as users give them, checked before any softmax."""
 
+import csv
 import math
 import re
 from collections.abc import Sequence
@@ -20,13 +21,27 @@ FILE = Limit(64_000_000, "bytes")
 Numbers = Tensor | ArrayLike | Sequence[float]
 
 
+def _entries(text: str, subject: str) -> list[str]:
+    """One row or one column. A comma that does not separate entries is a decimal comma."""
+    text = re.sub(r",[ \t]+", ",", text.replace("−", "-").strip().strip("[]"))
+    separator = next((each for each in ";\t|," if each in text), " ")
+    lines = (line.rstrip(f"{separator} ") for line in text.splitlines())
+    try:
+        rows = [*csv.reader(filter(None, lines), delimiter=separator, skipinitialspace=True)]
+    except csv.Error as error:
+        raise InputError(f"{subject} must be real numbers: {error}") from error
+    if len(rows) > 1 and any(len(row) > 1 for row in rows):
+        raise InputError("expected one row or one column of numbers, with decimal points")
+    entries = [cell.replace(",", ".") for row in rows for cell in row]
+    if "" in entries:
+        raise InputError(f"an entry of {subject} is empty; write -inf for a masked logit")
+    return entries
+
+
 def as_numbers(values: Numbers, subject: str) -> Tensor:
-    """Real numbers in float64 on the CPU. Text is split at commas and white space."""
+    """Real numbers in float64 on the CPU, from an array or from text."""
     if isinstance(values, str):
-        text = values.replace("−", "-").replace('"', "").strip().strip("[]")
-        if re.search(r"(^|,)\s*,", text):
-            raise InputError(f"an entry of {subject} is empty; write -inf for a masked logit")
-        values = text.replace(",", " ").split()
+        values = _entries(values, subject)
     if isinstance(values, Tensor) and not values.is_complex():
         return values.detach().cpu().double()
     try:
@@ -46,11 +61,8 @@ def read_numbers(path: StrPath) -> Tensor:
     try:
         if file.suffix.lower() == ".npy":
             return as_numbers(np.load(file, mmap_mode="r", allow_pickle=False), "the array")
-        lines = [line for line in file.read_text("utf-8-sig").splitlines() if line.strip()]
-        if len(lines) > 1 and any(len(line.replace(",", " ").split()) > 1 for line in lines):
-            raise InputError("expected one row or one column of numbers, with decimal points")
-        return as_numbers(" ".join(lines), "the file")
-    except (ValueError, EOFError) as error:
+        return as_numbers(file.read_text("utf-8-sig"), "the file")
+    except Exception as error:  # NumPy reads a header as Python, which fails in many ways
         raise InputError(f"cannot read {path}: {error}") from error
 
 

@@ -71,7 +71,7 @@ def read_lock(path: Path) -> Lock:
     """Read a lock file, and refuse one that is damaged or of another format version."""
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise _damaged(path, str(error)) from error
     version = document.get("version")
     if type(version) is not int:

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 import transformers
 
+from bpverify.models.scores import read_numbers
+
 
 def test_born_writes_its_circuit_and_plots(cli, tmp_path):
     qasm, plot = tmp_path / "state.qasm", tmp_path / "plots.svg"
@@ -22,8 +24,19 @@ def test_logits_from_files(cli, tmp_path):
         assert cli("born", "--file", tmp_path / name, "--json").json["softmax"] == [0.5, 0.5]
     np.save(tmp_path / "pickled.npy", np.array([{}]))
     (tmp_path / "table.csv").write_text("0,5\n1,5\n")
-    for name in ("pickled.npy", "table.csv", "absent.txt"):
+    (tmp_path / "mixed.txt").write_text("0,5 1,5")
+    (tmp_path / "cut.npy").write_bytes((tmp_path / "row.npy").read_bytes().replace(b"}", b" "))
+    for name in ("pickled.npy", "table.csv", "mixed.txt", "cut.npy", "absent.txt"):
         assert cli("born", "--file", tmp_path / name).returncode == 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["1.5;-2;", "1,5;-2\n;", "1,5\t-2", '"1,5","-2"', "[1.5,\t-2]", " 1.5  -2 ", "1,5;\n-2;"],
+)
+def test_logits_as_spreadsheets_save_them(tmp_path, text):
+    (tmp_path / "row.csv").write_text(text)
+    assert read_numbers(tmp_path / "row.csv").tolist() == [1.5, -2]
 
 
 def test_a_model_folder(cli, tmp_path):

@@ -40,6 +40,7 @@ def test_a_copy_saved_on_windows_reads_the_same(tmp_path):
         (b"[theorems.strong]", b"[theorem.strong]", "must hold version, lean"),
         (b"[theorems.strong]", b"<<<<<<< HEAD", "at line"),
         (b"digest =", b"hash =", "must hold a text and a digest"),
+        pytest.param(b"version = 1", b"version = " + b"[" * 3000, "recursion", id="nested"),
         (b"Review", b"\xff", "can't decode"),
     ],
 )
