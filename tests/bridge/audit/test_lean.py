@@ -2,7 +2,7 @@
 
 import pytest
 
-from bpverify.bridge.audit.lean import project_toolchain
+from bpverify.bridge.audit.lean import Lean, UndecidedError, project_toolchain
 from tests.lake_projects import SOUND, write_project
 
 
@@ -35,6 +35,14 @@ def test_a_toolchain_without_leanchecker_is_undecided(project, tmp_path, cli, ve
     run = cli("proofs", project("any"), "--json")
     assert run.returncode == 3
     assert f"Lean {version} has no leanchecker" in run.json["summary"]
+
+
+def test_an_answer_given_after_a_panic_is_not_believed(tmp_path, monkeypatch):
+    monkeypatch.setenv("BPVERIFY_CACHE", str(tmp_path))
+    lean = stand_in(tmp_path / "bin", "4.29.0", "lean") / "lean"
+    lean.write_text("#!/bin/sh\necho PANIC at Array.get; echo [] > graph.json\n")
+    with pytest.raises(UndecidedError, match="PANIC"):
+        Lean(sysroot=tmp_path, version="4.29.0", commit="").ask("Graph", {})
 
 
 @pytest.mark.parametrize("wanted", ["leanprover/lean4:v4.29.0", "stable"])

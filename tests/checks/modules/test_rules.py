@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as f
 
-from bpverify.checks.modules import forms, functions
+from bpverify.checks.modules import arithmetic, forms, functions
 from bpverify.checks.modules.forms import Basis
 from bpverify.checks.modules.program import capture
 from bpverify.checks.modules.rules import RULES, UnsupportedError
@@ -97,6 +97,8 @@ OPERATIONS = {
     "cast constants": lambda x, w: x @ WHOLE.type_as(x).T,
     "written through views": overwritten,
     "factors that underflow": lambda x, w: torch.cat([x * 1e36 / 1e39, x * 1e36 * 1e-46]),
+    "products that underflow": lambda x, w: (x * 1e-25) * (x * 1e-25) * 1e25 * 1e25,
+    "layer norm of one value": lambda x, w: f.layer_norm(x * (WHOLE == 0), (8,), eps=0.1),
     "embedding": lambda x, w: (
         f.embedding(torch.tensor([3, 0]), x) + f.embedding(torch.arange(2), w)
     ),
@@ -200,6 +202,34 @@ def test_a_whole_random_model_is_enclosed(name, order, monkeypatch):
     monkeypatch.setattr(Basis, "order", order)
     torch.manual_seed(len(name))
     check_enclosed(Whole(MODELS[name]()), 4)
+
+
+def test_symbols_that_are_dropped_become_slack(monkeypatch):
+    monkeypatch.setattr(forms, "_MOST_SYMBOLS", 4)
+    monkeypatch.setattr(forms, "_KEPT_SYMBOLS", 2)
+    torch.manual_seed(0)
+    check_enclosed(Applied(OPERATIONS["linear"]), 4)
+
+
+def test_a_linear_map_may_add_in_its_worst_order():
+    terms = torch.tensor([1.0] + [2**-24] * 499)
+    basis = Basis(1, 1, torch.float32, torch.device("cpu"))
+    lo, hi = arithmetic.linear(basis.exactly(terms), torch.ones(500, 1)).range()
+    assert lo <= sum(terms) < terms.double().sum() <= hi
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda x, w: x.div(2, rounding_mode="floor"),
+        lambda x, w: attend(x, dropout_p=0.1),
+        lambda x, w: x.index_put((torch.tensor([0, 0]),), x[1], accumulate=True),
+    ],
+)
+def test_an_option_that_changes_the_function_is_unsupported(operation):
+    module = Applied(operation)
+    with pytest.raises(UnsupportedError):
+        escapes(module, captured(module), 0, 1.0, 1)
 
 
 def test_a_very_negative_score_that_varies_is_no_mask():

@@ -225,6 +225,7 @@ def test_a_sound_theorem_does_not_cover_for_an_unchecked_one_of_the_same_name(
     }
     (fault,) = proofs(write_project(tmp_path, files)).faults
     assert (fault.kind, fault.chain) == ("kernel", ("user", "smuggled"))
+    assert proofs(tmp_path).faults == (fault,), "a rejection is not remembered as accepted"
 
 
 def test_nothing_left_by_an_earlier_build_hides_a_change(tmp_path):
@@ -242,7 +243,8 @@ def test_nothing_left_by_an_earlier_build_hides_a_change(tmp_path):
     old.write_text(unique + "theorem sound : 1 + 1 = 2 := sorry ")
     os.utime(old, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert old.stat().st_size == before.st_size
-    assert found(proofs(tmp_path)) == {("sorry", "sound")}
+    changed = proofs(tmp_path)
+    assert (found(changed), changed.replayed) == ({("sorry", "sound")}, 2)  # its importer too
 
     shutil.copy(sound, compiled)
     swapped_back = proofs(tmp_path)
