@@ -72,7 +72,7 @@ def check(
     if plot and result.noise:
         bpverify.plot_phase(result, plot)
     elif plot:
-        typer.echo("no plot: a gate that fails C1 cannot be run", err=True)
+        typer.echo("no plot: the gate fails C1, or the layers overflow", err=True)
     finish(result, as_json, report)
 
 

@@ -30,7 +30,9 @@ def pictures(result: Coherence | Benchmark) -> Iterator[Picture]:
 
 def _noise(result: Coherence) -> Figure:
     if not (noise := result.noise):
-        raise InputError("there is no noise to plot: it was not measured, or the gate fails C1")
+        raise InputError(
+            "there is no noise to plot: it was not asked for, or could not be measured"
+        )
     axes = (figure := new_figure()).subplots()
     axes.axhline(1, color="0.5", linestyle=":", label="the noise put in")
     axes.plot(noise.depths, noise.phase, "o-", label="phase error")

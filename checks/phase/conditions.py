@@ -142,8 +142,8 @@ class GateAnalysis:
     def _large(self, side: int, start: Fraction) -> Decision:
         reason = f"it passes every bound as s → {'∞' if side > 0 else '−∞'}"
         found = Decision(False, reason, _witness(self._scores(side * start)))
-        for power in (0, 1, 2, 3, 6, 12, 24, 48, 300):
-            value = self._at(self.formula, scores := self._scores(side * Fraction(10) ** power))
+        for size in (1, 2, 4, *(10**power for power in (1, 2, 3, 6, 12, 24, 48, 300))):
+            value = self._at(self.formula, scores := self._scores(Fraction(side * size)))
             if value and value.size < 10**308 and value.size <= value.least_size * _CLOSE:
                 example = f"; at {_text(scores)} it is {_real(value.low):.4g}"
                 found = Decision(False, reason + example, _witness(scores, gate=[value]))

@@ -90,8 +90,11 @@ def random_tokens(tokens: int, width: int, dtype: torch.dtype, generator: Genera
     return torch.randn(_SEQUENCES, tokens, width, dtype=dtype, generator=generator)
 
 
-def measure_noise(layers: Iterable[Map], x: Tensor, generator: Generator) -> PhaseNoise:
-    """Run clean and noisy tokens through the layers. Real features count as complex in pairs."""
+def measure_noise(layers: Iterable[Map], x: Tensor, generator: Generator) -> PhaseNoise | None:
+    """Run clean and noisy tokens through the layers. None if they overflow.
+
+    Real features count as complex in pairs.
+    """
 
     def paired(z: Tensor) -> Tensor:
         return z if z.is_complex() else as_complex(z)
@@ -105,6 +108,8 @@ def measure_noise(layers: Iterable[Map], x: Tensor, generator: Generator) -> Pha
     clean, noisy, phase, distance, mismatch = x, turned(x, errors), [], [], 0.0
     for depth, layer in enumerate(islice(layers, DEPTHS[-1]), 1):
         clean, noisy = checked(layer, clean), checked(layer, noisy)
+        if not (clean.norm() + noisy.norm()).isfinite():
+            return None
         if depth == 1:
             gap = checked(layer, turned(x, radian)) - turned(clean, radian)
             mismatch = float(gap.norm() / clean.norm())

@@ -123,7 +123,7 @@ class PhaseAttention(nn.Module):
     def _heads(self, x: Tensor, part: str) -> Tensor:
         """[batch, head, token, real feature]."""
         flat = as_real(self._kept(x, part)).to(self.query.weight.dtype)
-        return flat.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+        return torch.unflatten(flat, -1, (self.heads, -1)).transpose(1, 2)
 
     def _placed(self, x: Tensor, end: int) -> Tensor:
         """Normalised, and turned by the positions that lead up to `end`."""

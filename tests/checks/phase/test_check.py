@@ -92,6 +92,11 @@ def test_our_own_stack_is_read_by_its_cell():
     assert answers(phase_check(model=PhaseTransformer(8, 2, 3, "pct-relu"), **SMALL)) == "ynny"
 
 
+def test_a_gate_that_overflows_has_conditions_but_no_noise():
+    result = phase_check("exp(1000*s^4)", **SMALL)
+    assert (answers(result), result.noise) == ("ynny", None)
+
+
 def test_noise_that_doubles_is_measured():
     x = torch.ones(2, 3, 1, dtype=torch.complex128)
     noise = measure_noise([torch.square] * 20, x, torch.Generator().manual_seed(0))
