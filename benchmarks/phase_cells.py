@@ -115,8 +115,8 @@ def record(accuracies):
         "depth",
         f"on {deep[0].run.title}, PCT scores "
         + ", ".join(f"{each} at depth {each.run.depth}" for each in deep)
-        + f", where chance is {deep[0].chance:.2f}.",
-        all(each.mean > deep[0].mean - 0.05 > each.chance for each in deep),
+        + f", where chance is {deep[0].chance:.2f}. A collapse would lose half the lead over that.",
+        all(each.mean > (deep[0].mean + each.chance) / 2 for each in deep),
     )
     varied = {
         each.cell.removeprefix("pct-"): each for each in accuracies if each.study == "ablations"

@@ -10,6 +10,7 @@ from bpverify.cli.born import born
 from bpverify.cli.claims import claims
 from bpverify.cli.derive import derive
 from bpverify.cli.head import head
+from bpverify.cli.interrupts import interruptible
 from bpverify.cli.logic import logic
 from bpverify.cli.models import construct, train
 from bpverify.cli.networks import hallucinations, implicit, infer
@@ -60,10 +61,10 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # reports hold σ and →
     try:
-        with displaying(_progress_bar):
+        with interruptible(), displaying(_progress_bar):
             app(prog_name="bpverify")
-    except (InputError, OSError) as error:
+    except (InputError, OSError, MemoryError) as error:
         from bpverify.report.terminal import printable
 
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        print(f"error: {printable(str(error)) or 'out of memory'}", file=sys.stderr)
         sys.exit(2)
