@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -48,7 +49,7 @@ class Toolchain:
         environment = {key: value for key, value in os.environ.items() if key != "LEAN_PATH"}
         if lean_path:
             environment["LEAN_PATH"] = str(lean_path)
-        return subprocess.run(
+        outcome = subprocess.run(
             [self.folder / tool, *arguments],
             cwd=cwd,
             env={**environment, "PATH": path, **(variables or {})},
@@ -59,6 +60,9 @@ class Toolchain:
             timeout=timeout,
             check=False,
         )
+        if outcome.returncode == -signal.SIGINT:  # Ctrl-C raises nothing in other threads
+            raise KeyboardInterrupt
+        return outcome
 
     def version(self, project: Path) -> str | None:
         """The Lean version that `lake` uses in `project`, or None if it does not run there."""

@@ -37,7 +37,10 @@ class Decoding:
     def __post_init__(self) -> None:
         check_temperature(self.temperature)
         rules = {
-            "top_k": (isinstance(self.top_k, int) and self.top_k >= 0, "a whole number from 0 up"),
+            "top_k": (
+                isinstance(self.top_k, int) and 0 <= self.top_k < 1e19,
+                "a whole number from 0 up",
+            ),
             "top_p": (0 <= self.top_p <= 1, "from 0 to 1"),
             "repetition_penalty": (0 < self.repetition_penalty < math.inf, "positive and finite"),
             "beams": (isinstance(self.beams, int) and self.beams > 0, "a whole number from 1 up"),

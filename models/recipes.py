@@ -71,8 +71,8 @@ def train(
         raise InputError(f"unknown task {task!r}; the tasks to train are: {', '.join(foreign)}")
     if given := [name for name, value in foreign[task].items() if value is not None]:
         raise InputError(f"task {task} has no {given[0]} to choose")
-    if steps is not None and steps < 10:
-        raise InputError(f"training needs at least 10 steps, not {steps}")
+    if steps is not None and not 10 <= steps <= 10**9:
+        raise InputError(f"training needs at least 10 steps, and at most a billion, not {steps}")
     if output is not None:
         check_writable(output)
 

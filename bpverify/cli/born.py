@@ -62,7 +62,7 @@ def born(
     from bpverify.models.scores import read_numbers
 
     if qasm:
-        check_writable(qasm)
+        check_writable(qasm, file)
     if plot:
         from bpverify.report.born_plots import plot_born
         from bpverify.report.figures import check_plottable

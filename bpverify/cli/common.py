@@ -1,6 +1,9 @@
 """The options and the ending that all commands share."""
 
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -41,6 +44,18 @@ def assignments(flag: str, texts: list[str] | None) -> dict[str, str]:
     return found
 
 
+@contextmanager
+def printing() -> Iterator[None]:
+    """A reader that leaves early, such as `head`, does not change the exit status."""
+    try:
+        yield
+        print(end="", flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
+        if not isinstance(error, BrokenPipeError):
+            raise
+
+
 def finish(
     result: Result, as_json: bool, report: Path | None = None, text: str | None = None
 ) -> NoReturn:
@@ -49,11 +64,12 @@ def finish(
     from bpverify.report.terminal import show
 
     try:
-        if text is not None or as_json:
-            print(to_json(result) if text is None else text)
-        else:
-            show(result)
-    finally:  # a closed pipe does not lose the report, nor a full disk the result
+        with printing():
+            if text is not None or as_json:
+                print(to_json(result) if text is None else text)
+            else:
+                show(result)
+    finally:  # whichever of the two outputs fails, the other is not lost
         if report:
             from bpverify.report.html import write_report
 

@@ -55,7 +55,7 @@ def derive(
     if latex and as_json:
         raise InputError("--latex and --json both write to standard output: give only one")
     if lean:
-        check_writable(lean)
+        check_writable(lean, file)
     options: dict[str, Any] = {"real": real or (), "assume": assume or (), "solve": solve or ()}
     result: Derivation | Derivations
     if statement is not None:

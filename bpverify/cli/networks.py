@@ -51,14 +51,15 @@ def infer(
     as_json: JsonFlag = False,
 ) -> None:
     """Posteriors of a Bayesian network, through its transformer."""
+    from bpverify.core.files import check_writable
     from bpverify.report.posteriors import document, with_rows
 
     settings = {"damping": damping, "iterations": iterations, "tolerance": tolerance}
     given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
     if given and not loopy:
         raise InputError(f"--{next(iter(given))} belongs to --loopy; exact inference has none")
-    if output and output.resolve() == network.resolve():
-        raise InputError(f"cannot write {output}: it is an input")
+    if output:
+        check_writable(output, network)
     given |= _question(network, evidence, evidence_file, device, memory)
     result = bpverify.infer(loopy=loopy, output=output, **given)
     whole = document(result, as_cases=evidence_file is not None) if as_json else None

@@ -7,7 +7,16 @@ from typing import Annotated, Any
 import typer
 
 import bpverify
-from bpverify.cli.common import Cluster, Device, JsonFlag, Report, Seed, assignments, finish
+from bpverify.cli.common import (
+    Cluster,
+    Device,
+    JsonFlag,
+    Report,
+    Seed,
+    assignments,
+    finish,
+    printing,
+)
 from bpverify.core.errors import InputError
 
 
@@ -107,7 +116,8 @@ def demo(seed: Seed = 0, report: Report = None, as_json: JsonFlag = False) -> No
 
     result = bpverify.demo(seed=seed)
     if not as_json:
-        for step in (result.training, result.trained, result.damaged):
-            show(step)
-            print()
+        with printing():
+            for step in (result.training, result.trained, result.damaged):
+                show(step)
+                print()
     finish(result, as_json, report)

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import logging
 import os
+import re
+import signal
+import threading
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
@@ -32,6 +35,16 @@ class Workers:
 
 
 @contextmanager
+def _ignoring_ctrl_c() -> Iterator[None]:
+    """Processes that start meanwhile ignore it for good, and leave their ending to this one."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            stack.callback(signal.signal, signal.SIGINT, handler)
+        yield
+
+
+@contextmanager
 def connect(cluster: Cluster | None) -> Iterator[Workers | None]:
     """The cluster's workers. A local one listens on loopback only, and has no dashboard."""
     if cluster is None:
@@ -44,21 +57,24 @@ def connect(cluster: Cluster | None) -> Iterator[Workers | None]:
     with ExitStack() as stack:
         if isinstance(cluster, Client):
             client = cluster
-        elif str(cluster).lstrip("-").isdecimal():
-            if int(cluster) < 1:
+        elif re.fullmatch(r"-?\d+", str(cluster)):
+            count = int(str(cluster)[:18])
+            if count < 1:
                 raise InputError("a cluster needs at least one worker")
-            LOCAL_WORKERS.check(int(cluster), "the local cluster")
-            local = LocalCluster(
-                n_workers=int(cluster),
-                threads_per_worker=1,
-                processes=True,
-                host="127.0.0.1",
-                protocol="tcp",
-                dashboard_address=None,
-                silence_logs=logging.CRITICAL,
-                env={"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // int(cluster), 1))},
-            )
-            client = stack.enter_context(Client(stack.enter_context(local), set_as_default=False))
+            LOCAL_WORKERS.check(count, "the local cluster")
+            with _ignoring_ctrl_c():
+                local = LocalCluster(
+                    n_workers=count,
+                    threads_per_worker=1,
+                    processes=True,
+                    host="127.0.0.1",
+                    protocol="tcp",
+                    dashboard_address=None,
+                    silence_logs=logging.CRITICAL,
+                    env={"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // count, 1))},
+                )
+                stack.enter_context(local)
+            client = stack.enter_context(Client(local, set_as_default=False))
         else:
             try:
                 client = Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)

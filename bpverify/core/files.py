@@ -12,9 +12,16 @@ from bpverify.core.errors import InputError
 StrPath = str | os.PathLike[str]
 
 
-def check_writable(path: StrPath) -> None:
-    """Refuse an output path before the work that would fill it is done."""
-    target = Path(path).resolve()
+def real_path(path: StrPath) -> Path:
+    """With links followed. `Path.resolve` raises RuntimeError on a loop before Python 3.13."""
+    return Path(os.path.realpath(path))
+
+
+def check_writable(path: StrPath, *inputs: object) -> None:
+    """Refuse an output path before the work is done. It may be none of the files among `inputs`."""
+    target = real_path(path)
+    if any(real_path(each) == target for each in inputs if isinstance(each, str | os.PathLike)):
+        raise InputError(f"cannot write {path}: it is an input")
     if target.exists() and not target.is_file():
         raise InputError(f"cannot write {path}: it is not a regular file")
     if not target.parent.is_dir():
@@ -25,7 +32,7 @@ def check_writable(path: StrPath) -> None:
 def atomic_output(path: StrPath) -> Iterator[BinaryIO]:
     """Open a file that replaces `path` only once it is complete."""
     check_writable(path)
-    target = Path(path).resolve()
+    target = real_path(path)
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with partial.open("xb") as stream:

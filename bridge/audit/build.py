@@ -19,6 +19,7 @@ _MESSAGE = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 _CONSEQUENCES = ("build failed", "Lean exited with code 1")
+_MACHINE_FAILED = re.compile(r"\ALean exited with code|no space left on device|disk quota", re.I)
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,7 +129,10 @@ def _lake(toolchain: Toolchain, folder: Path, *arguments: str) -> subprocess.Com
         raise UndecidedError(f"lake was stopped by signal {-outcome.returncode}")
     if outcome.returncode:
         errors = [m for m in _messages(outcome) if m.is_error and m.text not in _CONSEQUENCES]
-        raise BuildError(errors or [Message(True, None, None, output_of(outcome))])
+        errors = errors or [Message(True, None, None, output_of(outcome))]
+        if all(_MACHINE_FAILED.search(each.text) for each in errors):
+            raise UndecidedError(f"the build was cut short: {errors[0].text}")
+        raise BuildError(errors)
     return outcome
 
 

@@ -55,7 +55,7 @@ def logic_compile(
         raise InputError("give either a formula in quotes or --program")
     check_limit(max_states)
     if output is not None:
-        check_writable(output)
+        check_writable(output, program)
     language = read_language(formula, program, alphabet=alphabet)
     assert language.parsed
     root, findings, rests_on = language.parsed.formula, [], theorems("compile")

@@ -45,7 +45,7 @@ def logic_extract(
     """The language of any hard-attention weights. `output` gets the automaton as JSON."""
     check_limit(max_states)
     if output is not None:
-        check_writable(output)
+        check_writable(output, model)
     if draw is not None:
         check_drawable(draw)
     module = load_model(model, alphabet, attention, precision)

@@ -14,7 +14,7 @@ import numpy as np
 import orjson
 
 from bpverify.core.errors import InputError
-from bpverify.core.files import StrPath, atomic_output
+from bpverify.core.files import StrPath, atomic_output, check_writable
 from bpverify.core.progress import stage
 from bpverify.core.result import UNSERIALISED, Finding, Result, Verdict
 from bpverify.models.networks.claimed import column_heading
@@ -92,9 +92,7 @@ def infer(
     Raises InputError for impossible evidence.
     """
     if output is not None:
-        inputs = (Path(each) for each in (source, evidence_file) if isinstance(each, str | Path))
-        if any(each.resolve() == Path(output).resolve() for each in inputs):
-            raise InputError(f"cannot write {output}: it is an input")
+        check_writable(output, source, evidence_file)
     schedule = Schedule(damping=damping, iterations=iterations, tolerance=tolerance)
     network = read_network(source)
     engine = Engine(network, schedule if loopy else None, device=device, memory=memory)

@@ -21,7 +21,7 @@ from bpverify.checks.proofs.lockfile import LOCK_NAME, Lock, read_lock, write_lo
 from bpverify.checks.proofs.meaning import Meanings, lock_faults, make_lock
 from bpverify.checks.proofs.outcome import Fault, Kind, ProofsResult, Theorem, counted
 from bpverify.core.errors import InputError
-from bpverify.core.files import StrPath, check_writable
+from bpverify.core.files import StrPath, check_writable, real_path
 from bpverify.core.progress import stage
 from bpverify.core.result import Finding, Verdict
 
@@ -45,7 +45,7 @@ def proofs(
     axioms, for definitions with `implemented_by` or `extern`, and for files; none allows `sorry`.
     `trace` names a file for the theorems' tactic steps, in LeanDojo's format.
     """
-    folder = Path(directory).resolve()
+    folder = real_path(directory)
     if not folder.is_dir():
         raise InputError(f"{directory} is not a folder")
     if not is_project(folder):
@@ -59,7 +59,7 @@ def proofs(
         raise InputError(f"{lock_file} is missing: restore it, or write it with --lock")
     locked = read_lock(lock_file) if lock_file.exists() and not lock else None
     if trace is not None:
-        check_writable(trace)
+        check_writable(trace, lock_file)
         dojo.require_lean_dojo()
 
     audit = _Audit(folder)
