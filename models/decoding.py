@@ -38,8 +38,8 @@ class Decoding:
         check_temperature(self.temperature)
         rules = {
             "top_k": (
-                isinstance(self.top_k, int) and 0 <= self.top_k < 1e19,
-                "a whole number from 0 up",
+                isinstance(self.top_k, int) and 0 <= self.top_k < 2**63,
+                "a whole number from 0 up, below 2^63",
             ),
             "top_p": (0 <= self.top_p <= 1, "from 0 to 1"),
             "repetition_penalty": (0 < self.repetition_penalty < math.inf, "positive and finite"),

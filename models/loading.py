@@ -48,7 +48,8 @@ def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], key: str | No
             raise InputError(f"tensor {name} holds NaN")
     double = any(each.dtype == torch.float64 for each in weights.values())
     with blamed_on("loading the weights"):
-        module.to(torch.float64 if double else torch.float32).load_state_dict(weights, strict=False)
+        cast = module.double if double else module.float  # `to` would drop imaginary parts
+        cast().load_state_dict(weights, strict=False)
     return module
 
 

@@ -162,6 +162,17 @@ class TestWhatCannotBeBounded:
         assert (result.verdict, result.error.upper) == ("undecided", None)
         assert cause in result.summary
 
+    def test_complex_weights_keep_their_imaginary_parts(self):
+        class Scaled(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.gain = nn.Parameter(torch.tensor([1 + 1j]))
+
+            def forward(self, beliefs):
+                return pooled(beliefs) * self.gain.abs()
+
+        assert bpverify.verify(Scaled().state_dict(), model=Scaled, **POOL).verdict == "refuted"
+
     def test_it_is_still_searched(self):
         assert bpverify.verify(Function(lambda m: pooled(m).round()), **POOL).verdict == "refuted"
 
