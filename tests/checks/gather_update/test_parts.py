@@ -31,9 +31,22 @@ def test_a_lines_gap_holds_between_its_ends(gain, intercept, weight, start):
     assert gap.lo <= values.min() <= values.max() <= gap.hi
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_no_wiring_adds_more_than_the_heads_bound(seed):
-    weights = layers.perturbed(layers.one_hot(3, 2.0, torch.float64), 0.2, seed)
+def trading_weight_for_value():
+    """The wiring that makes the top key's value greatest makes its weight greatest too."""
+    weights = layers.one_hot(3, 2.0, torch.float64)
+    weights["attn.key"][0, 1, 2:4] = exact(-20, 1)
+    weights["attn.value"][0, 10, 3] = -0.01
+    return weights
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [
+        trading_weight_for_value(),
+        *(layers.perturbed(layers.one_hot(3, 2.0, torch.float64), 0.2, seed) for seed in range(4)),
+    ],
+)
+def test_no_wiring_adds_more_than_the_heads_bound(weights):
     tables = Tables.of(GatherUpdate.from_tensors(weights))
     beliefs = exact(0.2, 0.5, 0.9)
     box = Boxes(beliefs[None], beliefs[None], torch.tensor([5]))  # token 0 points to 1 and 2
