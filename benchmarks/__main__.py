@@ -1,8 +1,8 @@
 """Times every feature through the command line and Python, small and large, then beside its peer.
 
-Run `python -m benchmarks [FEATURE | peers]…` from the checkout. The peers need the `bench` extra, and
-docs/performance.md says how to add auto_LiRPA and PGMax. This process imports nothing heavy, since a
-child's peak memory starts from its parent's.
+Run `python -m benchmarks [FEATURE | peers]…` from the checkout. docs/performance.md says how to
+install the peers. This process imports nothing heavy, since a child's peak memory starts
+from its parent's.
 """
 
 import contextlib

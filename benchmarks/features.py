@@ -1,4 +1,4 @@
-"""Each feature's work, small and large, as a command and as a call. Inputs go in the current folder."""
+"""Each feature, small and large, as a command and as a call. Inputs go in the current folder."""
 
 import json
 import random

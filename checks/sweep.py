@@ -1,6 +1,5 @@
 """Several checkpoints, such as a training run or a sweep of seeds, as one result."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -20,7 +19,7 @@ from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath
 from bpverify.core.progress import stage
 from bpverify.core.result import Finding, Result, Verdict, worst_status
-from bpverify.core.resumable import fingerprint, resumable
+from bpverify.core.resumable import file_fingerprint, fingerprint, resumable
 from bpverify.models.devices import resolve_device
 from bpverify.models.loading import Model, Posed
 from bpverify.models.tasks import Task
@@ -116,8 +115,7 @@ def _name(job: Job, files: list[Path]) -> str | None:
 def _key(path: Path) -> str | None:
     with suppress(OSError):
         if path.is_file():
-            with path.open("rb") as stream:
-                return fingerprint(path, hashlib.file_digest(stream, "sha256").digest())
+            return file_fingerprint(path)
     return None
 
 
