@@ -30,6 +30,7 @@ from bpverify.checks.derive.polynomials import (
     Poly,
     bounded,
     evident,
+    factored,
     generator,
     monomial,
     power,
@@ -274,7 +275,7 @@ class NormalForms:
         return Fact("{}.unique {}", p.fact, q.fact)
 
     def _log_factors(self, poly: Poly) -> Iterable[tuple[Node, int]]:
-        content, factors = poly.factor()
+        content, factors = factored(poly)
         for prime, k in fmpz(abs(content)).factor_smooth(32):
             yield self._log_atom(prime * UNITY), int(k)
         rest = UNITY

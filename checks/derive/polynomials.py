@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from math import prod
 
+from flint import fmpq_mpoly_ctx, fmpz, fmpz_mpoly_ctx
 from flint import fmpz_mpoly as Poly  # noqa: N812
-from flint import fmpz_mpoly_ctx
 
 from bpverify.checks.derive.problem import StuckError
 
@@ -38,6 +38,15 @@ def terms(poly: Poly) -> Iterator[tuple[Monomial, int]]:
     used = [place for place, degree in enumerate(poly.degrees()) if degree > 0]
     for exponents, coefficient in poly.terms():
         yield [(slot(p), int(exponents[p])) for p in used if exponents[p]], int(coefficient)
+
+
+def factored(poly: Poly) -> tuple[fmpz, list[tuple[Poly, int]]]:
+    """The content, and each irreducible factor with its power."""
+    try:
+        return poly.factor()
+    except OverflowError:  # python-flint 0.9 cannot sort integer factors with large coefficients
+        content, factors = fmpq_mpoly_ctx.from_context(RING).from_dict(poly.to_dict()).factor()
+        return content.p, [(RING.from_dict({m: c.p for m, c in f.terms()}), k) for f, k in factors]
 
 
 def monomial(powers: Monomial) -> Poly:

@@ -8,7 +8,7 @@ from bpverify.bridge.expressions.definitions import chain_rule, spell_out, unfol
 from bpverify.bridge.expressions.printing import lean_names, to_lean, to_text
 from bpverify.bridge.expressions.tree import ONE, ZERO, Node, Relation, call, variable, walk
 from bpverify.checks.derive.normal_form import NormalForms, RescaleError
-from bpverify.checks.derive.polynomials import Poly, coefficients, degrees
+from bpverify.checks.derive.polynomials import Poly, coefficients, degrees, factored
 from bpverify.checks.derive.problem import (
     ConditionError,
     ContradictionError,
@@ -235,7 +235,7 @@ class Prover:
         forms, unknown, real = self.forms, variable(name), name in self.domain.real
         atom = unknown if real else call("logit", unknown)
         index = 2 * forms.atoms.index(atom)
-        for factor, _ in top.factor()[1]:
+        for factor, _ in factored(top)[1]:
             degree = degrees(factor)
             own = [i for i in degree if name in forms.atoms[i // 2].variables]
             if own not in ([index], [index + 1]) or degree[own[0]] > 1 or forms.signs.sign(factor):

@@ -15,6 +15,7 @@ from bpverify.checks.derive.polynomials import (
     bounded,
     coefficients,
     degrees,
+    factored,
     generator,
     slot,
     terms,
@@ -116,7 +117,7 @@ def _quotient(top: Poly, bottom: Poly, reading: Reading) -> Node:
 
 
 def _factored(poly: Poly, reading: Reading) -> tuple[int, list[Node]]:
-    content, factors = poly.factor()
+    content, factors = factored(poly)
     scale, nodes = int(content), []
     for factor, k in sorted(factors, key=lambda each: (len(each[0]), each[0].degrees())):
         last, c = [*terms(factor)][-1]

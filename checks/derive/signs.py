@@ -9,6 +9,7 @@ from bpverify.checks.derive.polynomials import (
     Poly,
     degrees,
     evident,
+    factored,
     generator,
 )
 from bpverify.checks.derive.script import Fact
@@ -41,7 +42,7 @@ class Signs:
 
     def learn_nonzero(self, poly: Poly, fact: Fact) -> None:
         """Record `Nonzero` for each factor."""
-        for factor, _ in poly.factor()[1]:
+        for factor, _ in factored(poly)[1]:
             self._nonzeros.append((factor, self._divisor(fact, poly, factor)))
 
     def sign(self, poly: Poly, depth: int = _DEPTH) -> tuple[int, Fact] | None:
@@ -64,7 +65,7 @@ class Signs:
         if signed := self.sign(poly):
             fact = Fact("{}.nonzero", signed[1])
             return fact if signed[0] > 0 else self._divisor(fact, -poly, poly)
-        content, factors = poly.factor()
+        content, factors = factored(poly)
         if not content:
             return None
         facts = [Fact("{}.nonzero", self._evident(abs(content) * UNITY))]
@@ -81,7 +82,7 @@ class Signs:
 
     def _split(self, poly: Poly, depth: int = _DEPTH) -> tuple[Poly, Poly, list[Fact]]:
         """`poly` as a positive part times the rest, with proofs for the first part's factors."""
-        content, factors = poly.factor()
+        content, factors = factored(poly)
         known = abs(content) * UNITY
         facts = [self._evident(known)]
         for factor, k in factors:

@@ -59,6 +59,7 @@ def test_each_part_of_the_language_is_proved():
         "exp(x/2) * exp(x/3) == exp(5*x/6); real x",
         "a^2 == 1 - b^2; assume a^2 + b^2 = 1",
         "log(a^2) / log(a) == 2",
+        "log((1e10 * a + 1) * (2e10 * a + 1)) == log(1e10 * a + 1) + log(2e10 * a + 1)",
         "update(a^0.5, b^3, 0.8) == sigmoid(logit(a^0.5) + logit(b^3) + log(4))",
         "odds(softmax(logit(a^w * b^0.5), 0)) == odds(a^w * b^0.5)",
         "logit(exp(log(a) / 2 + log(b) * 3)) == -logit(1 - exp(log(a) / 2 + log(b) * 3))",
