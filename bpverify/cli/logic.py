@@ -83,7 +83,7 @@ def run(
     if (string is None) == (file is None):
         raise InputError("give either a string or --file")
     try:
-        text = read_text(file).removesuffix("\n") if file else string or ""
+        text = read_text(file) if file else string or ""
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
     result = bpverify.logic_run(

@@ -39,8 +39,12 @@ def logic_run(
     attention: str | None = None,
     precision: int | None = None,
 ) -> Run:
-    """Holds if the model accepts the string. Memory is linear in the string's length."""
+    """Holds if the model accepts the string. Memory is linear in the string's length.
+
+    White space at its end is ignored, unless it is in the alphabet.
+    """
     module = load_model(model, alphabet, attention, precision)
+    string = string.rstrip("".join(set(" \t\r\n") - set(module.settings.alphabet)))
     if trace:
         TRACED.check(len(string), "a string to trace")
     logit, layers = evaluate(module, string, trace)

@@ -15,7 +15,7 @@ def test_run(cli, model, tmp_path):
     assert [cli("logic", "run", model, each).returncode for each in ("cabb", "ac", "")] == [0, 1, 1]
     traced = cli("logic", "run", model, "cabb", "--trace", "--json").json
     assert traced["layers"][-1] == {"b S a": [0, 0, 1, 1, 1]}
-    (tmp_path / "string").write_text("cab\n")
+    (tmp_path / "string").write_text("cab \n\n")
     assert cli("logic", "run", model, "--file", tmp_path / "string").stdout.startswith("ACCEPTED")
     assert "symbol 2, 'x'" in cli("logic", "run", model, "ax").stderr
 
