@@ -36,6 +36,7 @@ def main(folder: Path, seconds: float) -> None:
             mae = mean_error(model, (0.05, 1.0))
             result = bpverify.verify(path, tighten=1.25, mechanism=True, time_limit=seconds)
             print(f"{recipe}, {activation}: MAE {mae:.3g}, {result.error}")
+            print(f"  bounded for {result.history[-1][0]:.0f} s")
             print("  outside:", {k: f"{mean_error(model, v):.3g}" for k, v in OUTSIDE.items()})
             for kind in ("routing", "probe", "interchange"):
                 pairs = [(m.score, m.control) for m in getattr(result.mechanism, kind)]

@@ -65,7 +65,7 @@ def others(folder: Path) -> None:
     write_checkpoint(model.module, path)
     own = ("--task", "two-variable", "--model", f"{modules.__file__}:HandWritten")
     report("hand-written, post-norm, GELU", path, *own, "--tighten", 1.25)
-    for seed in (1, 2):
+    for seed in range(3):
         bpverify.train("two-variable", path, recipe="published", seed=seed)
         report(f"encoder, seed {seed}", path, "--tighten", 1.25)
 

@@ -24,7 +24,7 @@ from bpverify.models.training import one_thread
 
 _SAMPLES = 20_000
 _CROSS_CHECKED = 4
-_SHARDS_EACH = 4
+_SHARDS_EACH = 8
 _ROOTS_AT_ONCE = 64
 
 
