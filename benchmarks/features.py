@@ -120,7 +120,7 @@ def _network(large: bool) -> str:
     names = [f"v{v}" for v in range(0, variables, 5)]
     rows = [names, *(draw.choices("ab", k=len(names)) for _ in range(cases))]
     Path("cases.csv").write_text("\n".join(map(",".join, rows)))
-    return f"{variables} variables, {cases:,} cases"
+    return f"{variables} variables, {cases:,} case" + "s" * large
 
 
 @feature
@@ -197,7 +197,7 @@ def logic_run(large):
 @feature
 def phase_check(large):
     gate = " + ".join(f"sigmoid({k} * s)" for k in range(1, 11 if large else 2))
-    return work(f"{10 if large else 1} sigmoids", "phase_check", gate=gate)
+    return work("10 sigmoids" if large else "1 sigmoid", "phase_check", gate=gate)
 
 
 @feature

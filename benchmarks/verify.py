@@ -36,7 +36,7 @@ def tokens(folder: Path) -> None:
 
 
 def trained(folder: Path) -> None:
-    for count, seed in [*((8, seed) for seed in range(5)), (32, 0)]:
+    for count, seed in [*((8, seed) for seed in range(5)), *((32, seed) for seed in range(3))]:
         bpverify.train(output=(path := folder / "layer.safetensors"), tokens=count, seed=seed)
         report(f"trained, {count} tokens, seed {seed}", path, "--tolerance", 1e-3)
 
