@@ -24,6 +24,8 @@ Cluster: TypeAlias = Union[int, str, "Client"]
 
 LOCAL_WORKERS = Limit(256, "workers")
 _CONNECT_SECONDS = 10
+_KEEP_MEMORY = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
+"""By default a worker returns freed memory at once, and spends much of its time in page faults."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +53,7 @@ def connect(cluster: Cluster | None) -> Iterator[Workers | None]:
         yield None
         return
     try:
+        from dask import config
         from distributed import Client, KilledWorker, LocalCluster
     except ImportError as error:
         raise missing_extra("Dask", "cluster") from error
@@ -62,7 +65,7 @@ def connect(cluster: Cluster | None) -> Iterator[Workers | None]:
             if count < 1:
                 raise InputError("a cluster needs at least one worker")
             LOCAL_WORKERS.check(count, "the local cluster")
-            with _ignoring_ctrl_c():
+            with _ignoring_ctrl_c(), config.set(_KEEP_MEMORY):
                 local = LocalCluster(
                     n_workers=count,
                     threads_per_worker=1,

@@ -145,21 +145,28 @@ def _covered(name: str) -> bool:
     return name in RULES or name in MOVES or name in _UNCHANGED or name in _SHAPED_LIKE
 
 
+def _export(module: nn.Module, reals: Tensor, choices: Tensor) -> torch.export.ExportedProgram:
+    with _quietly():
+        exported = torch.export.export(module, (reals, choices), strict=False)
+        table = torch.export.default_decompositions()
+        composite = torch._C.DispatchKey.CompositeImplicitAutograd
+        # Only what torch itself runs as other operations is opened, so rounding is the same.
+        opened = {
+            operation: table[operation]
+            for operation in table.keys()  # noqa: SIM118
+            if not _covered(str(getattr(operation, "overloadpacket", "")))
+            and getattr(operation, "has_kernel_for_dispatch_key", lambda _: False)(composite)
+        }
+        return exported.run_decompositions(opened)
+
+
 def capture(module: nn.Module, reals: Tensor, choices: Tensor) -> Program:
     """Capture `module(reals, choices)`. Raises UnsupportedError, naming all that has no rule."""
     try:
-        with _quietly():
-            exported = torch.export.export(module, (reals, choices), strict=False)
-            table = torch.export.default_decompositions()
-            composite = torch._C.DispatchKey.CompositeImplicitAutograd
-            # Only what torch itself runs as other operations is opened, so rounding is the same.
-            opened = {
-                operation: table[operation]
-                for operation in table.keys()  # noqa: SIM118
-                if not _covered(str(getattr(operation, "overloadpacket", "")))
-                and getattr(operation, "has_kernel_for_dispatch_key", lambda _: False)(composite)
-            }
-            exported = exported.run_decompositions(opened)
+        try:
+            exported = _export(module, reals, choices)
+        except RuntimeError:  # on a Dask worker, a first export now and then leaks a fake tensor
+            exported = _export(module, reals, choices)
     except Exception as error:  # export fails in as many ways as Python can branch
         cause = str(error).strip().partition("\n")[0]
         raise UnsupportedError(f"its graph, which torch.export cannot capture ({cause})") from error
