@@ -157,7 +157,8 @@ def _export(module: nn.Module, reals: Tensor, choices: Tensor) -> torch.export.E
             if not _covered(str(getattr(operation, "overloadpacket", "")))
             and getattr(operation, "has_kernel_for_dispatch_key", lambda _: False)(composite)
         }
-        return exported.run_decompositions(opened)
+        opened_program: torch.export.ExportedProgram = exported.run_decompositions(opened)
+        return opened_program
 
 
 def capture(module: nn.Module, reals: Tensor, choices: Tensor) -> Program:
