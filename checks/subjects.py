@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from bpverify.bridge.specification import Specification
 from bpverify.checks.gather_update.check import Subject
-from bpverify.core.errors import InputError
+from bpverify.core.errors import InputError, concerning
 from bpverify.core.files import StrPath
 from bpverify.models.checkpoints import read_tensors, recorded_model, select_weights
 from bpverify.models.encoder import ENCODERS
@@ -51,10 +51,8 @@ class Request:
             return self._live(source, self.key)
         if isinstance(source, Mapping):
             return self._stored(source, None)
-        try:
+        with concerning(source):
             return self._stored(read_tensors(source), recorded_model(source))
-        except InputError as error:
-            raise InputError(f"{source}: {error}") from error
 
     def _stored(self, tensors: Mapping[str, Tensor], recorded: str | None) -> Subject | Posed:
         if self.module is not None:

@@ -7,7 +7,7 @@ import typer
 
 import bpverify
 from bpverify.cli.common import JsonFlag, Report, Seed, finish
-from bpverify.core.errors import InputError
+from bpverify.core.errors import InputError, concerning
 
 logic = typer.Typer(
     help="Hard attention as temporal logic, on strings of every length.",
@@ -82,10 +82,8 @@ def run(
 
     if (string is None) == (file is None):
         raise InputError("give either a string or --file")
-    try:
+    with concerning(file):
         text = read_text(file) if file else string or ""
-    except InputError as error:
-        raise InputError(f"{file}: {error}") from None
     result = bpverify.logic_run(
         checkpoint, text, trace=trace, alphabet=alphabet, attention=attention, precision=precision
     )

@@ -2,10 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from bpverify.core.errors import InputError
-from bpverify.core.files import StrPath, check_writable, write_atomically
+from bpverify.core.files import StrPath, output_format, write_atomically
 from bpverify.core.limits import Limit
 
 FORMATS = ("svg", "png", "pdf", "dot")
@@ -40,11 +38,7 @@ class Drawing:
 
 def check_drawable(path: StrPath) -> str:
     """The format of a picture, which is refused before any work if it cannot be written."""
-    check_writable(path)
-    kind = Path(path).suffix.lower().removeprefix(".")
-    if kind not in FORMATS:
-        raise InputError(f"cannot draw {path}: its name must end in .{', .'.join(FORMATS)}")
-    return kind
+    return output_format(path, FORMATS, "draw")
 
 
 def _escaped(attributes: Attributes) -> dict[str, str]:

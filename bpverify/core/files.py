@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -26,6 +26,14 @@ def check_writable(path: StrPath, *inputs: object) -> None:
         raise InputError(f"cannot write {path}: it is not a regular file")
     if not target.parent.is_dir():
         raise InputError(f"cannot write {path}: its folder does not exist")
+
+
+def output_format(path: StrPath, formats: Sequence[str], action: str) -> str:
+    """The one of `formats` that an output's suffix names. Refuses a path that cannot be written."""
+    check_writable(path)
+    if (kind := Path(path).suffix[1:].lower()) not in formats:
+        raise InputError(f"cannot {action} {path}: its name must end in .{', .'.join(formats)}")
+    return kind
 
 
 @contextmanager

@@ -2,13 +2,11 @@
 
 import io
 import warnings
-from pathlib import Path
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from bpverify.core.errors import InputError
-from bpverify.core.files import StrPath, check_writable, write_atomically
+from bpverify.core.files import StrPath, output_format, write_atomically
 
 _FORMATS = ("png", "svg", "pdf")
 
@@ -33,10 +31,7 @@ def rendered(figure: Figure, kind: str = "svg") -> bytes:
 
 def check_plottable(path: StrPath) -> str:
     """The format of a plot, which is refused before any work if it cannot be written."""
-    check_writable(path)
-    if (kind := Path(path).suffix[1:].lower()) not in _FORMATS:
-        raise InputError(f"cannot plot to {path}: its name must end in .{', .'.join(_FORMATS)}")
-    return kind
+    return output_format(path, _FORMATS, "plot to")
 
 
 def save_figure(figure: Figure, path: StrPath) -> None:

@@ -14,7 +14,7 @@ from automata.base.exceptions import AutomatonException, RegexException
 from automata.fa.dfa import DFA
 from automata.fa.nfa import NFA
 
-from bpverify.core.errors import InputError
+from bpverify.core.errors import InputError, concerning
 from bpverify.core.files import StrPath
 from bpverify.core.limits import Limit
 from bpverify.models.logic.automaton import Automaton
@@ -73,13 +73,11 @@ def read_language(
     if formula is not None:
         return of_formula(parse(formula, alphabet), alphabet)
     path = Path(os.fspath(program or automaton or ""))
-    try:
+    with concerning(path):
         text = read_text(path)
         if program is not None:
             return of_formula(parse(text, alphabet), alphabet)
         return _of_nfa(_json_automaton(text), alphabet)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def read_text(path: StrPath) -> str:

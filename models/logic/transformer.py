@@ -9,7 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from bpverify.core.errors import InputError
+from bpverify.core.errors import InputError, concerning
 from bpverify.core.files import StrPath
 from bpverify.core.limits import Limit
 from bpverify.models.checkpoints import read_tensors
@@ -111,7 +111,7 @@ class LogicTransformer(nn.Module):
     def load(cls, path: StrPath, **given: Any) -> Self:
         """Read a checkpoint. Settings that are given replace its own, or stand in for them."""
         given = {name: value for name, value in given.items() if value is not None}
-        try:
+        with concerning(path):
             tensors = read_tensors(path)
             if "description" in tensors:
                 settings = replace(_settings(tensors.pop("description")), **given)
@@ -120,8 +120,6 @@ class LogicTransformer(nn.Module):
             else:
                 raise InputError("it does not state its settings; give --alphabet and --attention")
             return cls(tensors, settings)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
 
     @classmethod
     def random(

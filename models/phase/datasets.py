@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from bpverify.core.errors import InputError, missing_extra
+from bpverify.core.errors import InputError, concerning, missing_extra
 from bpverify.core.files import StrPath
 from bpverify.core.limits import Limit
 from bpverify.models.phase.tasks import Examples, SequenceTask
@@ -42,7 +42,7 @@ def read_signals(path: StrPath) -> SequenceTask:
     `x` is [example, token] or [example, token, channel]. `y` is a class for each example, or
     [example, class] of 0 and 1 where several can hold at once. Nothing is unpickled.
     """
-    try:
+    with concerning(path):
         arrays = _arrays(Path(path))
         main = _examples(arrays, "x", "y")
         test = _examples(arrays, "x_test", "y_test") if {"x_test", "y_test"} & {*arrays} else None
@@ -53,8 +53,6 @@ def read_signals(path: StrPath) -> SequenceTask:
                 f"x has {len(main[0])} examples; at least {_LEAST_EXAMPLES} are needed"
             )
         return _split(main, test)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
 
 
 def _arrays(file: Path) -> dict[str, np.ndarray]:
