@@ -20,7 +20,7 @@ import bpverify
 from bpverify.bridge.claims import record_figure
 from bpverify.models.logic.formula import SIDES
 from bpverify.models.logic.transformer import ATTENTIONS, LogicTransformer, Settings
-from bpverify.models.training import fit, one_cycle, one_thread
+from bpverify.models.training.loop import fit, one_cycle, one_thread
 
 TRAINED, LENGTHS, STEPS, BATCH = 32, (32, 128, 512), 600, 32
 HARD, SOFT = (1, 2), (None, 4)  # precision and key size: hard scores must be coarse enough to tie

@@ -21,8 +21,8 @@ import bpverify
 from bpverify.bridge.claims import record_figure
 from bpverify.checks.born.attention import attention_layers
 from bpverify.checks.born.identities import amplitudes, divergence
-from bpverify.models.circuits import prepare
-from bpverify.models.hugging_face import DEFAULT_TEXT, load
+from bpverify.models.born.circuits import prepare
+from bpverify.models.files.hugging_face import DEFAULT_TEXT, load
 
 MODEL = "distilbert/distilgpt2"
 

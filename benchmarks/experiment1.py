@@ -11,9 +11,9 @@ import torch
 
 import bpverify
 from bpverify.bridge.claims import record_figure
-from bpverify.checks.subjects import Request
-from bpverify.models.encoder_recipes import errors
-from bpverify.models.loading import Posed
+from bpverify.checks.verify.request import Request
+from bpverify.models.encoder.recipes import errors
+from bpverify.models.files.loading import Posed
 
 COMMAND = "python -m benchmarks.experiment1 FOLDER"
 PUBLISHED_MAE, PUBLISHED_SIZE = 0.000752, 5000

@@ -12,7 +12,7 @@ import numpy as np
 import bpverify
 from benchmarks.formulas import random_formula, text
 from benchmarks.identities import true_statement
-from bpverify.models.checkpoints import write_checkpoint
+from bpverify.models.files.checkpoints import write_checkpoint
 from tests import modules
 
 FEATURES: dict[str, Callable[[bool], "Work"]] = {}

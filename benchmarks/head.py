@@ -15,7 +15,7 @@ import bpverify
 from benchmarks.head_faults import FAULTS, audit_with, shifted
 from bpverify.bridge.claims import record_figure
 from bpverify.checks.born.attention import attention_layers
-from bpverify.models.hugging_face import DEFAULT_TEXT, load
+from bpverify.models.files.hugging_face import DEFAULT_TEXT, load
 
 SMALL = "distilbert/distilgpt2"
 MODELS = (SMALL, "openai-community/gpt2", "google-bert/bert-base-uncased", "google-t5/t5-small")

@@ -14,7 +14,7 @@ import torch
 
 import bpverify
 from bpverify.bridge.claims import record_figure
-from bpverify.models.training import fit, one_cycle, one_thread
+from bpverify.models.training.loop import fit, one_cycle, one_thread
 
 SCOPES = ("a", "ab", "bc", "bd")
 SAMPLES, STARTS, STEPS = 100_000, 5, 400

@@ -17,10 +17,10 @@ from torch import Tensor, nn
 
 import bpverify
 from benchmarks.verify import SHARED
-from bpverify.checks.branch_and_bound import Boxes, Goal, bracket
-from bpverify.checks.subjects import Request
-from bpverify.models.loading import Posed, make_module
-from bpverify.models.tasks import two_variable
+from bpverify.checks.bounds.branch_and_bound import Boxes, Goal, bracket
+from bpverify.checks.verify.request import Request
+from bpverify.models.files.loading import Posed, make_module
+from bpverify.models.tasks.task import two_variable
 
 TOLERANCE, CUTS = 0.0566, 4
 

@@ -16,7 +16,7 @@ from bpverify.checks.phase.tuning import tune
 from bpverify.core.resumable import Journal
 from bpverify.models.phase.cells import CELLS
 from bpverify.models.phase.runs import train
-from bpverify.models.training import one_thread
+from bpverify.models.training.loop import one_thread
 
 
 def timed(run):

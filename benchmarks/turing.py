@@ -10,7 +10,7 @@ import sys
 
 import bpverify
 from bpverify.bridge.claims import record_figure
-from bpverify.models.turing.machines import MACHINES
+from bpverify.models.logic.turing_machines import MACHINES
 
 PUBLISHED_EPOCHS = 4
 

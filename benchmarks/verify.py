@@ -12,10 +12,10 @@ import torch
 
 import bpverify
 from benchmarks.measure import command
-from bpverify.models.checkpoints import write_checkpoint
-from bpverify.models.encoder_recipes import RECIPES
-from bpverify.models.loading import Posed
-from bpverify.models.tasks import two_variable
+from bpverify.models.encoder.recipes import RECIPES
+from bpverify.models.files.checkpoints import write_checkpoint
+from bpverify.models.files.loading import Posed
+from bpverify.models.tasks.task import two_variable
 from tests import modules
 
 SHARED = Path("../shared/checkpoints")

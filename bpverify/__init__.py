@@ -11,8 +11,7 @@ if TYPE_CHECKING:
     from bpverify.bridge.specification import load_specification as load_specification
     from bpverify.checks.born.check import born as born
     from bpverify.checks.born.measurement import Noise as Noise
-    from bpverify.checks.claims import claims as claims
-    from bpverify.checks.demo import demo as demo
+    from bpverify.checks.claims.ledger import claims as claims
     from bpverify.checks.derive.derive import derive as derive
     from bpverify.checks.derive.derive import derive_all as derive_all
     from bpverify.checks.head.audit import head as head
@@ -30,17 +29,19 @@ if TYPE_CHECKING:
     from bpverify.checks.phase.bench import phase_bench as phase_bench
     from bpverify.checks.phase.check import phase_check as phase_check
     from bpverify.checks.proofs.audit import proofs as proofs
-    from bpverify.checks.sweep import verify_all as verify_all
-    from bpverify.checks.verification import Verification as Verification
-    from bpverify.checks.verify import verify as verify
+    from bpverify.checks.verify.demo import demo as demo
+    from bpverify.checks.verify.job import verify as verify
+    from bpverify.checks.verify.outcome import Verification as Verification
+    from bpverify.checks.verify.sweep import verify_all as verify_all
     from bpverify.core.errors import InputError as InputError
     from bpverify.core.result import Result as Result
     from bpverify.core.result import Verdict as Verdict
-    from bpverify.models.construction import construct as construct
-    from bpverify.models.decoding import Decoding as Decoding
-    from bpverify.models.decoding import beam_search as beam_search
+    from bpverify.models.born.sampled_attention import SampledAttention as SampledAttention
     from bpverify.models.expectation import expectation as expectation
-    from bpverify.models.gather_update import GatherUpdate as GatherUpdate
+    from bpverify.models.gather_update.construction import construct as construct
+    from bpverify.models.gather_update.layer import GatherUpdate as GatherUpdate
+    from bpverify.models.head.decoding import Decoding as Decoding
+    from bpverify.models.head.decoding import beam_search as beam_search
     from bpverify.models.logic.transformer import LogicTransformer as LogicTransformer
     from bpverify.models.networks.builder import NetworkBuilder as NetworkBuilder
     from bpverify.models.networks.graph import Schedule as Schedule
@@ -53,10 +54,9 @@ if TYPE_CHECKING:
     from bpverify.models.phase.transformer import PhaseBlock as PhaseBlock
     from bpverify.models.phase.transformer import PhaseClassifier as PhaseClassifier
     from bpverify.models.phase.transformer import PhaseTransformer as PhaseTransformer
-    from bpverify.models.recipes import train as train
-    from bpverify.models.sampled_attention import SampledAttention as SampledAttention
-    from bpverify.models.tasks import Mechanism as Mechanism
-    from bpverify.models.tasks import Task as Task
+    from bpverify.models.tasks.task import Mechanism as Mechanism
+    from bpverify.models.tasks.task import Task as Task
+    from bpverify.models.training.train import train as train
     from bpverify.report.assertions import assert_certified as assert_certified
     from bpverify.report.assertions import assert_holds as assert_holds
     from bpverify.report.born_plots import plot_born as plot_born
@@ -69,30 +69,30 @@ _EXPORTS = {
     "Noise": "checks.born.measurement",
     "head": "checks.head.audit",
     "check_sampler": "checks.head.samplers",
-    "Decoding": "models.decoding",
-    "beam_search": "models.decoding",
-    "SampledAttention": "models.sampled_attention",
+    "Decoding": "models.head.decoding",
+    "beam_search": "models.head.decoding",
+    "SampledAttention": "models.born.sampled_attention",
     "plot_born": "report.born_plots",
-    "GatherUpdate": "models.gather_update",
-    "Verification": "checks.verification",
+    "GatherUpdate": "models.gather_update.layer",
+    "Verification": "checks.verify.outcome",
     "assert_certified": "report.assertions",
     "assert_holds": "report.assertions",
     "bound_rule": "checks.modules.rules",
-    "construct": "models.construction",
-    "demo": "checks.demo",
+    "construct": "models.gather_update.construction",
+    "demo": "checks.verify.demo",
     "derive": "checks.derive.derive",
     "derive_all": "checks.derive.derive",
     "expectation": "models.expectation",
     "load_specification": "bridge.specification",
-    "train": "models.recipes",
-    "verify": "checks.verify",
-    "verify_all": "checks.sweep",
+    "train": "models.training.train",
+    "verify": "checks.verify.job",
+    "verify_all": "checks.verify.sweep",
     "InputError": "core.errors",
-    "Mechanism": "models.tasks",
+    "Mechanism": "models.tasks.task",
     "Result": "core.result",
-    "Task": "models.tasks",
+    "Task": "models.tasks.task",
     "Verdict": "core.result",
-    "claims": "checks.claims",
+    "claims": "checks.claims.ledger",
     "proofs": "checks.proofs.audit",
     "infer": "checks.networks.infer",
     "hallucinations": "checks.networks.hallucinations",

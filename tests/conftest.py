@@ -49,6 +49,6 @@ def cli(monkeypatch, capsys):
 @pytest.fixture(scope="session")
 def distilgpt2():
     """The smallest real language model that we use, with its tokenizer."""
-    from bpverify.models.hugging_face import load
+    from bpverify.models.files.hugging_face import load
 
     return load("distilbert/distilgpt2", head=True)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 import bpverify
-from bpverify.checks.subjects import Request
+from bpverify.checks.verify.request import Request
 
 
 def load_subject(source, key=None):

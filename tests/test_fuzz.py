@@ -17,18 +17,18 @@ import bpverify
 from bpverify.checks.derive.request import read_lines, read_request
 from bpverify.checks.gather_update.certificate import read_claim
 from bpverify.checks.proofs.lockfile import read_lock
-from bpverify.checks.subjects import Request
+from bpverify.checks.verify.request import Request
 from bpverify.cli import verify as options
 from bpverify.cli.common import assignments
+from bpverify.models.born.scores import read_numbers
+from bpverify.models.gather_update.parts import as_gather_update
 from bpverify.models.logic.language import read_language
 from bpverify.models.logic.search import ExplosionError
 from bpverify.models.networks.bif import parse_bif
 from bpverify.models.networks.claimed import read_claimed
 from bpverify.models.networks.evidence import file_batches
 from bpverify.models.networks.uai import parse_uai
-from bpverify.models.parts import as_gather_update
-from bpverify.models.scores import read_numbers
-from bpverify.models.tasks import two_variable
+from bpverify.models.tasks.task import two_variable
 from tests import layers
 from tests.models.networks.test_reading import JAVABAYES, UAI, XML
 from tests.modules import Pool, StockLayer

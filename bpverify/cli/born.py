@@ -58,8 +58,8 @@ def born(
     from bpverify.checks.born import check
     from bpverify.checks.born.measurement import Noise
     from bpverify.core.files import check_writable, write_atomically
-    from bpverify.models.hugging_face import DEFAULT_TEXT
-    from bpverify.models.scores import read_numbers
+    from bpverify.models.born.scores import read_numbers
+    from bpverify.models.files.hugging_face import DEFAULT_TEXT
 
     if qasm:
         check_writable(qasm, file)

@@ -16,6 +16,6 @@ def claims(
     as_json: JsonFlag = False,
 ) -> None:
     """List the source articles' claims, and what settles each."""
-    from bpverify.checks import claims as ledger
+    from bpverify.checks.claims import ledger
 
     finish(ledger.claims(pattern, status=status), as_json, report)

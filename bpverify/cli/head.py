@@ -34,7 +34,7 @@ def head(
     Decoding options replace the generation settings saved with the model.
     """
     from bpverify.checks.head import audit
-    from bpverify.models.hugging_face import DEFAULT_TEXT
+    from bpverify.models.files.hugging_face import DEFAULT_TEXT
 
     settings: dict[str, Any] = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
     if sample is None and any(value is not None for value in settings.values()):

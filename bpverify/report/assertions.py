@@ -8,8 +8,8 @@ from bpverify.core.result import Result
 from bpverify.report.terminal import to_text
 
 if TYPE_CHECKING:
-    from bpverify.checks.subjects import Source
-    from bpverify.checks.verification import Verification
+    from bpverify.checks.verify.outcome import Verification
+    from bpverify.checks.verify.request import Source
 
 Outcome = TypeVar("Outcome", bound=Result)
 
@@ -24,7 +24,7 @@ def assert_holds(result: Outcome) -> Outcome:
 
 def assert_certified(source: Source, **options: Any) -> Verification:
     """Fail unless `verify(source, **options)` certifies the model."""
-    from bpverify.checks.verify import verify
+    from bpverify.checks.verify.job import verify
 
     __tracebackhide__ = True
     return assert_holds(verify(source, **options))

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bpverify.checks.claims import Entry, Ledger, Status, claims
+from bpverify.checks.claims.ledger import Entry, Ledger, Status, claims
 from bpverify.core.errors import InputError
 from bpverify.core.files import write_atomically
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from matplotlib.figure import Figure
 
-from bpverify.checks.demo import Demo
-from bpverify.checks.sweep import Sweep
-from bpverify.checks.verification import ErrorSlice, Verification
+from bpverify.checks.verify.demo import Demo
+from bpverify.checks.verify.outcome import ErrorSlice, Verification
+from bpverify.checks.verify.sweep import Sweep
 from bpverify.report.figures import as_text, new_figure, rendered
 from bpverify.report.html import Picture
 

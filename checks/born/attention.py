@@ -10,9 +10,9 @@ from torch.overrides import TorchFunctionMode
 
 from bpverify.core.errors import InputError
 from bpverify.core.limits import Limit
-from bpverify.models.hugging_face import evaluating, quiet
-from bpverify.models.scores import check_logits
-from bpverify.models.user_code import blamed_on
+from bpverify.models.born.scores import check_logits
+from bpverify.models.files.hugging_face import evaluating, quiet
+from bpverify.models.files.user_code import blamed_on
 
 TOKENS = Limit(1024, "tokens")
 _SOFTMAX = (torch.softmax, Tensor.softmax, torch.nn.functional.softmax)

@@ -22,10 +22,16 @@ from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath
 from bpverify.core.progress import stage
 from bpverify.core.result import Finding, Verdict
-from bpverify.models.circuits import prepare
-from bpverify.models.hugging_face import DEFAULT_TEXT, Loaded, is_pretrained, load
-from bpverify.models.sampled_attention import check_shots
-from bpverify.models.scores import Numbers, as_numbers, check_logits, check_temperature, tempered
+from bpverify.models.born.circuits import prepare
+from bpverify.models.born.sampled_attention import check_shots
+from bpverify.models.born.scores import (
+    Numbers,
+    as_numbers,
+    check_logits,
+    check_temperature,
+    tempered,
+)
+from bpverify.models.files.hugging_face import DEFAULT_TEXT, Loaded, is_pretrained, load
 
 _ENTRIES_AT_ONCE = 2**18
 _SHOWN = 8

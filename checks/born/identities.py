@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bpverify.models.circuits import prepare
+from bpverify.models.born.circuits import prepare
+from bpverify.models.born.scores import tempered
 from bpverify.models.expressions import lean_formula
-from bpverify.models.scores import tempered
 
 EXACT = 1e-10
 """The error allowed where everything is computed in float64."""

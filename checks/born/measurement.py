@@ -8,9 +8,9 @@ from torch import Tensor
 
 from bpverify.checks.born.identities import divergence, total_variation
 from bpverify.core.errors import InputError
-from bpverify.models.circuits import Circuits
+from bpverify.models.born.circuits import Circuits
+from bpverify.models.born.sampled_attention import draw_counts
 from bpverify.models.expressions import lean_formula
-from bpverify.models.sampled_attention import draw_counts
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

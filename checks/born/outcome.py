@@ -8,8 +8,8 @@ from torch import Tensor
 from bpverify.checks.born.identities import total_variation
 from bpverify.checks.born.measurement import Measurement, error_scale
 from bpverify.core.result import UNSERIALISED, Result, Verdict
-from bpverify.models.circuits import Circuits, Cost
-from bpverify.models.sampled_attention import draw_counts
+from bpverify.models.born.circuits import Circuits, Cost
+from bpverify.models.born.sampled_attention import draw_counts
 
 _REPEATS = 32
 

@@ -16,9 +16,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from bpverify.checks.branch_and_bound import Boxes
+from bpverify.checks.bounds.branch_and_bound import Boxes
+from bpverify.checks.bounds.intervals import Interval
 from bpverify.checks.gather_update.tables import Tables, by_group
-from bpverify.checks.intervals import Interval
 
 _COARSE_CUTS = (0.0, 0.15, 0.85, 1.0)
 _FINE_CUTS = (0.0, 0.02, 0.15, 0.5, 0.85, 0.98, 1.0)

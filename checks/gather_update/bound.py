@@ -8,14 +8,14 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from bpverify.checks.branch_and_bound import Boxes
+from bpverify.checks.bounds.branch_and_bound import Boxes
+from bpverify.checks.bounds.intervals import Interval
 from bpverify.checks.gather_update.attention import Attention, Effort, batch_size, whole_domain
 from bpverify.checks.gather_update.readout import clamp_slots, line_gap, mean_slope, output_gap
 from bpverify.checks.gather_update.reference import LogOddsForm
 from bpverify.checks.gather_update.rounding import Rounding
 from bpverify.checks.gather_update.search import Search
 from bpverify.checks.gather_update.tables import Tables, by_group
-from bpverify.checks.intervals import Interval
 
 _FINE_BATCH = 512
 _FINE_CELLS = 8

@@ -16,14 +16,14 @@ from bpverify.bridge.certificate import (
     kernel_objection,
     stated_tolerance,
 )
-from bpverify.checks.explanation import rounded_up
 from bpverify.checks.gather_update.tables import exact_weights, features
-from bpverify.checks.verification import Certificate
+from bpverify.checks.verify.explanation import rounded_up
+from bpverify.checks.verify.outcome import Certificate
 from bpverify.core.errors import InputError
 from bpverify.core.files import write_atomically
 from bpverify.core.limits import Limit
 from bpverify.core.result import Verdict
-from bpverify.models.gather_update import GatherUpdate
+from bpverify.models.gather_update.layer import GatherUpdate
 
 TOKENS = Limit(16, "tokens")
 PRODUCTS = Limit(100_000, "products for Lean's kernel to take in one step")

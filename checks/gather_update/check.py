@@ -6,16 +6,16 @@ import torch
 from torch import nn
 
 from bpverify.bridge.specification import Specification
-from bpverify.checks.branch_and_bound import ErrorBounds, Goal, bracket
+from bpverify.checks.bounds.branch_and_bound import ErrorBounds, Goal, bracket
+from bpverify.checks.bounds.intervals import Interval
 from bpverify.checks.gather_update.bound import GatherUpdateProblem
 from bpverify.checks.gather_update.matching import match_weights
 from bpverify.checks.gather_update.reference import log_odds_form
 from bpverify.checks.gather_update.rounding import bound_rounding
 from bpverify.checks.gather_update.search import Search
 from bpverify.checks.gather_update.tables import Tables
-from bpverify.checks.intervals import Interval
-from bpverify.checks.verification import Evidence, last_resort
-from bpverify.models.gather_update import GatherUpdate, GatherUpdateTask, read_inputs
+from bpverify.checks.verify.outcome import Evidence, last_resort
+from bpverify.models.gather_update.layer import GatherUpdate, GatherUpdateTask, read_inputs
 
 _SAMPLES = 20_000
 

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from bpverify.bridge.specification import Invariant
+from bpverify.checks.bounds.intervals import Interval
 from bpverify.checks.gather_update.attention import Attention, whole_domain
 from bpverify.checks.gather_update.tables import Tables, by_group
-from bpverify.checks.intervals import Interval
-from bpverify.checks.verification import Ffn, Routing, Transport, WeightMatch
+from bpverify.checks.verify.outcome import Ffn, Routing, Transport, WeightMatch
 from bpverify.core.progress import stage
 
 

@@ -11,7 +11,7 @@ import math
 import torch
 from torch import Tensor
 
-from bpverify.checks.intervals import Interval, unit_roundoff
+from bpverify.checks.bounds.intervals import Interval, unit_roundoff
 
 _MARGIN = 1e-3
 _STEEPEST = 4.0

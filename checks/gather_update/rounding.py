@@ -17,9 +17,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from bpverify.checks.bounds.intervals import LIBRARY_ULPS, compounded, unit_roundoff
 from bpverify.checks.gather_update.tables import by_group, exact_weights, features
-from bpverify.checks.intervals import LIBRARY_ULPS, compounded, unit_roundoff
-from bpverify.models.gather_update import GatherUpdate
+from bpverify.models.gather_update.layer import GatherUpdate
 
 _CHUNK = 2**20
 

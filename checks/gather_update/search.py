@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from bpverify.checks.branch_and_bound import Boxes
+from bpverify.checks.bounds.branch_and_bound import Boxes
 from bpverify.checks.gather_update.attention import owners
 from bpverify.checks.gather_update.tables import Tables, by_group
-from bpverify.checks.verification import ErrorSlice, WorstCase, output_errors
-from bpverify.models.gather_update import GatherUpdateTask
+from bpverify.checks.verify.outcome import ErrorSlice, WorstCase, output_errors
+from bpverify.models.gather_update.layer import GatherUpdateTask
 
 _CLIMBERS = 16
 _BELIEF_STEPS = (-1.0, -0.3, -0.1, -0.03, -0.01, -0.003, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)

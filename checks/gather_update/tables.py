@@ -11,7 +11,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from bpverify.models.gather_update import GatherUpdate
+from bpverify.models.gather_update.layer import GatherUpdate
 
 
 @dataclass(frozen=True, slots=True)

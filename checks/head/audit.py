@@ -17,10 +17,10 @@ from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath
 from bpverify.core.limits import Limit
 from bpverify.core.progress import stage
-from bpverify.models import hugging_face
-from bpverify.models.decoding import Decoding
-from bpverify.models.hugging_face import DEFAULT_TEXT, Family, Loaded
-from bpverify.models.user_code import blamed_on
+from bpverify.models.files import hugging_face
+from bpverify.models.files.hugging_face import DEFAULT_TEXT, Family, Loaded
+from bpverify.models.files.user_code import blamed_on
+from bpverify.models.head.decoding import Decoding
 
 Labels = str | Callable[[Tensor, Tensor], Tensor]
 """`inputs`, `shifted`, or a function of the token ids and of the mask that is false on padding."""

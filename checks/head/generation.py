@@ -11,8 +11,8 @@ from bpverify.checks.head.outcome import Check, failed, passed, unsettled
 from bpverify.checks.head.samplers import disagreement
 from bpverify.checks.head.subject import Projection
 from bpverify.core.errors import InputError
-from bpverify.models.decoding import Decoding, beam_search
-from bpverify.models.user_code import blamed_on
+from bpverify.models.files.user_code import blamed_on
+from bpverify.models.head.decoding import Decoding, beam_search
 
 _NEW_TOKENS = 6
 _THEIR_NAMES = {"sample": "do_sample", "beams": "num_beams"}

@@ -15,7 +15,7 @@ from bpverify.checks.head.outputs import Form
 from bpverify.checks.head.subject import Batch, Projection, Subject
 from bpverify.core.errors import InputError
 from bpverify.models.expressions import lean_formula
-from bpverify.models.user_code import blamed_on
+from bpverify.models.files.user_code import blamed_on
 
 FIT = 1e-3
 """The relative L1 error within which a gradient has a given form, in float32 or better."""

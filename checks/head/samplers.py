@@ -12,9 +12,9 @@ from bpverify.checks.born.measurement import intervals
 from bpverify.checks.head.outcome import Audit, Check, conclude, failed, passed
 from bpverify.core.errors import InputError
 from bpverify.core.limits import Limit
-from bpverify.models.decoding import Decoding, penalised, top_k
-from bpverify.models.scores import Numbers, as_numbers, check_logits, tempered
-from bpverify.models.user_code import blamed_on
+from bpverify.models.born.scores import Numbers, as_numbers, check_logits, tempered
+from bpverify.models.files.user_code import blamed_on
+from bpverify.models.head.decoding import Decoding, penalised, top_k
 
 Sampler = Callable[[Tensor, Tensor], Tensor]
 """Takes the tokens so far [batch, position] and logits [batch, token], as a logits processor does.

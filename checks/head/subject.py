@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from bpverify.core.errors import InputError
-from bpverify.models.hugging_face import Family, is_pretrained
-from bpverify.models.user_code import blamed_on
+from bpverify.models.files.hugging_face import Family, is_pretrained
+from bpverify.models.files.user_code import blamed_on
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """Takes the model's output [batch, position, token] and the labels [batch, position]."""

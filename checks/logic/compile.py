@@ -8,7 +8,7 @@ from bpverify.checks.logic.outcome import check_limit, shortened, theorems
 from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath, check_writable
 from bpverify.core.result import UNSERIALISED, Finding, Result, Verdict
-from bpverify.models.checkpoints import write_checkpoint
+from bpverify.models.files.checkpoints import write_checkpoint
 from bpverify.models.logic.compiler import to_program, to_weights
 from bpverify.models.logic.formula import SIDES, needs_since, spell
 from bpverify.models.logic.language import read_language

@@ -5,9 +5,16 @@ from dataclasses import dataclass, field
 from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath, check_writable
 from bpverify.core.result import UNSERIALISED, Finding, Result, Verdict
-from bpverify.models.checkpoints import write_checkpoint
-from bpverify.models.turing.learner import BITS, StepModel, learn, wrong
-from bpverify.models.turing.machines import CELLS, HALT, MACHINES, Configuration, Machine, inputs
+from bpverify.models.files.checkpoints import write_checkpoint
+from bpverify.models.logic.turing_learner import BITS, StepModel, learn, wrong
+from bpverify.models.logic.turing_machines import (
+    CELLS,
+    HALT,
+    MACHINES,
+    Configuration,
+    Machine,
+    inputs,
+)
 
 _MOST_STEPS = 4 * CELLS
 

@@ -9,7 +9,7 @@ import sympy
 import torch
 from torch import Tensor
 
-from bpverify.checks.branch_and_bound import Boxes
+from bpverify.checks.bounds.branch_and_bound import Boxes
 from bpverify.checks.modules import functions, rules
 from bpverify.checks.modules.forms import Basis, Form
 from bpverify.checks.modules.program import Program

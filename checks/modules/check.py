@@ -10,17 +10,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bpverify.checks.branch_and_bound import Boxes, ErrorBounds, Goal, bracket
+from bpverify.checks.bounds.branch_and_bound import Boxes, ErrorBounds, Goal, bracket
 from bpverify.checks.modules.bound import Bounder
 from bpverify.checks.modules.program import capture
 from bpverify.checks.modules.rules import UnsupportedError
 from bpverify.checks.modules.search import Search
-from bpverify.checks.verification import Evidence, WeightMatch, last_resort
+from bpverify.checks.verify.outcome import Evidence, WeightMatch, last_resort
 from bpverify.core.cluster import Cluster, Workers, connect
 from bpverify.core.progress import stage
 from bpverify.core.resumable import Journal, fingerprint, resumable
-from bpverify.models.loading import Posed, float_types
-from bpverify.models.training import one_thread
+from bpverify.models.files.loading import Posed, float_types
+from bpverify.models.training.loop import one_thread
 
 _SAMPLES = 20_000
 _CROSS_CHECKED = 4

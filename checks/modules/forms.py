@@ -21,7 +21,7 @@ from functools import cache, cached_property
 import torch
 from torch import Tensor
 
-from bpverify.checks.intervals import compounded
+from bpverify.checks.bounds.intervals import compounded
 
 _QUADRATIC_UP_TO, _CUBIC_UP_TO = 8, 5
 """The most real inputs for which forms are of second order, and of third."""

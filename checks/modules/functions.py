@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bpverify.checks.intervals import LIBRARY_ULPS
+from bpverify.checks.bounds.intervals import LIBRARY_ULPS
 from bpverify.checks.modules.arithmetic import quadratic
 from bpverify.checks.modules.forms import Form
 

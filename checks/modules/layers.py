@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from bpverify.checks.intervals import LIBRARY_ULPS
+from bpverify.checks.bounds.intervals import LIBRARY_ULPS
 from bpverify.checks.modules import functions
 from bpverify.checks.modules.arithmetic import (
     affine,

@@ -13,12 +13,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from bpverify.checks.verification import Measure, MechanismEvidence
+from bpverify.checks.verify.outcome import Measure, MechanismEvidence
 from bpverify.core.errors import InputError
 from bpverify.models.expressions import evaluate
-from bpverify.models.loading import Posed, private_copy
-from bpverify.models.tasks import Mechanism
-from bpverify.models.training import fit, one_cycle, one_thread
+from bpverify.models.files.loading import Posed, private_copy
+from bpverify.models.tasks.task import Mechanism
+from bpverify.models.training.loop import fit, one_cycle, one_thread
 
 _SAMPLES, _BATCH, _STEPS, _RATE = 2048, 64, 150, 0.1
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from bpverify.checks.branch_and_bound import Boxes
-from bpverify.checks.verification import ErrorSlice, Region, WorstCase, output_errors
+from bpverify.checks.bounds.branch_and_bound import Boxes
+from bpverify.checks.verify.outcome import ErrorSlice, Region, WorstCase, output_errors
 from bpverify.core.errors import InputError
-from bpverify.models.loading import Posed
+from bpverify.models.files.loading import Posed
 
 _BATCH = 1024
 _CLIMBERS, _MOVES, _ROUNDS = 16, 24, 24

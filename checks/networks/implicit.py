@@ -16,9 +16,9 @@ from bpverify.core.drawing import Drawing, check_drawable
 from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath
 from bpverify.core.result import UNSERIALISED, Finding, Result, Verdict
-from bpverify.models.checkpoints import read_tensors, select_weights
-from bpverify.models.gather_update import SHAPES, GatherUpdate, GatherUpdateTask, read_inputs
-from bpverify.models.live import forward_doubt
+from bpverify.models.files.checkpoints import read_tensors, select_weights
+from bpverify.models.gather_update.layer import SHAPES, GatherUpdate, GatherUpdateTask, read_inputs
+from bpverify.models.gather_update.tampering import forward_doubt
 from bpverify.models.networks.implicit import ImplicitGraph, implicit_graph
 from bpverify.models.networks.reading import naming, read_bytes
 

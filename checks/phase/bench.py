@@ -23,7 +23,7 @@ from bpverify.models.devices import resolve_device
 from bpverify.models.phase.cells import resolve_cell
 from bpverify.models.phase.datasets import TOKENS
 from bpverify.models.phase.runs import Run, Score, load_task, train
-from bpverify.models.training import one_thread
+from bpverify.models.training.loop import one_thread
 
 SEEDS = Limit(100, "seeds")
 STEPS = Limit(10**7, "steps")

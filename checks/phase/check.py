@@ -10,7 +10,6 @@ from torch import Generator, nn
 
 from bpverify.bridge.expressions.printing import to_text
 from bpverify.bridge.expressions.tree import Node
-from bpverify.checks.explanation import rounded_up
 from bpverify.checks.phase.conditions import GateAnalysis
 from bpverify.checks.phase.outcome import CONDITIONS, Coherence, Decision, PhaseNoise, RangeBound
 from bpverify.checks.phase.probes import (
@@ -23,17 +22,18 @@ from bpverify.checks.phase.probes import (
     random_tokens,
 )
 from bpverify.checks.phase.tracing import UnreadableError, traced_formula
+from bpverify.checks.verify.explanation import rounded_up
 from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath
 from bpverify.core.limits import Limit
 from bpverify.core.result import Finding, Verdict
-from bpverify.models.checkpoints import read_tensors
 from bpverify.models.devices import resolve_device
-from bpverify.models.loading import Model, load_weights, make_module
+from bpverify.models.files.checkpoints import read_tensors
+from bpverify.models.files.loading import Model, load_weights, make_module
+from bpverify.models.files.user_code import blamed_on
 from bpverify.models.phase.attention import PhaseAttention
 from bpverify.models.phase.cells import PCT, Cell, formula_function, read_gate, resolve_cell
 from bpverify.models.phase.transformer import PhaseBlock, PhaseTransformer
-from bpverify.models.user_code import blamed_on
 
 HEAD_SIZE = Limit(512, "features in a head")
 WIDTH = Limit(16_384, "features")

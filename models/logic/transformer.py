@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from bpverify.core.errors import InputError, concerning
 from bpverify.core.files import StrPath
 from bpverify.core.limits import Limit
-from bpverify.models.checkpoints import read_tensors
+from bpverify.models.files.checkpoints import read_tensors
 from bpverify.models.logic.formula import SIDES
 from bpverify.models.logic.parser import check_alphabet
 

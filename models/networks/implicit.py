@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bpverify.models.gather_update import GatherUpdate
+from bpverify.models.gather_update.layer import GatherUpdate
 
 LISTED_TOKENS = 12
 """Up to here, a message is summed over every row of its table."""

@@ -16,7 +16,7 @@ from bpverify.core.limits import Limit
 from bpverify.models.networks.engine import Engine
 from bpverify.models.networks.network import Floats
 from bpverify.models.networks.reading import read_network
-from bpverify.models.tasks import REAL_INPUTS, Task
+from bpverify.models.tasks.task import REAL_INPUTS, Task
 
 JOINT_STATES = Limit(1024, "joint states of the variables with evidence")
 BELIEF = (0.05, 0.95)

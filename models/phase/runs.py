@@ -10,11 +10,11 @@ from torch import Generator, Tensor
 from torch.nn import functional
 
 from bpverify.core.resumable import fingerprint
-from bpverify.models.checkpoints import write_checkpoint
+from bpverify.models.files.checkpoints import write_checkpoint
 from bpverify.models.phase.datasets import fft_digits, read_signals
 from bpverify.models.phase.tasks import GENERATED, Examples, SequenceTask
 from bpverify.models.phase.transformer import PhaseClassifier
-from bpverify.models.training import fit, one_cycle
+from bpverify.models.training.loop import fit, one_cycle
 
 TASKS = {**GENERATED, "fft-digits": fft_digits}
 """Each built-in task, as a function of its size."""

@@ -6,7 +6,7 @@ import pytest
 from bpverify import InputError, Verdict
 from bpverify.bridge.claims import load_evidence, record_figure
 from bpverify.bridge.library import sources_hash
-from bpverify.checks.claims import ledger
+from bpverify.checks.claims.ledger import ledger
 from bpverify.report import claims_page
 
 IDS = ("a.true", "a.false", "a.corrected", "a.measured", "a.open", "b.beyond")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import transformers
 
-from bpverify.models.scores import read_numbers
+from bpverify.models.born.scores import read_numbers
 
 
 def test_born_writes_its_circuit_and_plots(cli, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from bpverify.bridge.specification import shipped_specification
-from bpverify.models.gather_update import GatherUpdate
+from bpverify.models.gather_update.layer import GatherUpdate
 
 
 def random_case(seed):

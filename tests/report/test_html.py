@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import bpverify
-from bpverify.models.checkpoints import write_checkpoint
+from bpverify.models.files.checkpoints import write_checkpoint
 from tests import modules
 
 HOSTILE = '<img src=x onerror=alert(1)><script>document.title="ran"</script>$\\frac{$&amp;'

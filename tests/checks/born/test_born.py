@@ -12,8 +12,8 @@ from scipy.stats import binomtest, entropy
 from bpverify import InputError, Noise, born
 from bpverify.checks.born import identities, symbolic
 from bpverify.checks.born.measurement import intervals, nearest_distribution
-from bpverify.models.circuits import prepare
-from bpverify.models.sampled_attention import draw_counts
+from bpverify.models.born.circuits import prepare
+from bpverify.models.born.sampled_attention import draw_counts
 
 INF = math.inf
 

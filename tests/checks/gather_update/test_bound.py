@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import bpverify
 from bpverify.bridge.specification import shipped_specification
-from bpverify.checks.branch_and_bound import Boxes
+from bpverify.checks.bounds.branch_and_bound import Boxes
 from bpverify.checks.gather_update.attention import Effort
 from bpverify.checks.gather_update.check import build_problem, build_search
 from tests import layers

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from torch.nn.functional import one_hot, pad
 
 from bpverify import GatherUpdate
-from bpverify.checks.branch_and_bound import Boxes
+from bpverify.checks.bounds.branch_and_bound import Boxes
+from bpverify.checks.bounds.intervals import Interval
 from bpverify.checks.gather_update.attention import Attention, Effort
 from bpverify.checks.gather_update.readout import line_gap
 from bpverify.checks.gather_update.rounding import bound_rounding
 from bpverify.checks.gather_update.tables import Tables
-from bpverify.checks.intervals import Interval
 from tests import layers
 
 

@@ -3,8 +3,8 @@ import torch
 
 import bpverify
 from bpverify.checks.logic.turing import wrong_runs
-from bpverify.models.turing.learner import split, wrong
-from bpverify.models.turing.machines import MACHINES, Machine
+from bpverify.models.logic.turing_learner import split, wrong
+from bpverify.models.logic.turing_machines import MACHINES, Machine
 
 
 @pytest.mark.parametrize("machine", MACHINES.values(), ids=MACHINES)

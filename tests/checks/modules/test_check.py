@@ -9,7 +9,7 @@ from torch import nn
 
 import bpverify
 from bpverify.checks.modules import bound, functions, rules
-from bpverify.models.checkpoints import write_checkpoint
+from bpverify.models.files.checkpoints import write_checkpoint
 from tests import modules
 from tests.modules import Pool, StockLayer
 

@@ -4,8 +4,8 @@ from torch import nn
 
 import bpverify
 from bpverify.checks.modules.mechanism import mechanism_evidence
-from bpverify.models.loading import Posed
-from bpverify.models.tasks import two_variable
+from bpverify.models.files.loading import Posed
+from bpverify.models.tasks.task import two_variable
 
 
 class Ratio(nn.Module):

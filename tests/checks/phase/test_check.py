@@ -5,7 +5,7 @@ from torch import nn
 from bpverify import InputError, PhaseAttention, PhaseTransformer, phase_check
 from bpverify.bridge.claims import load_evidence
 from bpverify.checks.phase.probes import measure_noise
-from bpverify.models.checkpoints import write_checkpoint
+from bpverify.models.files.checkpoints import write_checkpoint
 
 SMALL = {"head_size": 4, "tokens": 6}
 

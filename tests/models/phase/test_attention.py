@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bpverify import Cell, InputError, PhaseAttention, PhaseClassifier, PhaseTransformer
-from bpverify.models.checkpoints import write_checkpoint
+from bpverify.models.files.checkpoints import write_checkpoint
 from bpverify.models.phase import kernel
 from bpverify.models.phase.cells import ABLATIONS, CELLS, GATES, formula_function, read_gate
 from tests.phase import direct, results

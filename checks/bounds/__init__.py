@@ -1,0 +1,1 @@
+"""What the engines share: intervals, branch and bound, and the search for a counterexample."""

@@ -1,0 +1,1 @@
+"""The enumerating engine: runs every input of a finite domain."""

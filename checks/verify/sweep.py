@@ -1,0 +1,134 @@
+"""Several checkpoints, such as a training run or a sweep of seeds, as one result."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from bpverify.bridge.specification import Specification, shipped_specification
+from bpverify.checks.modules.check import build_bounder
+from bpverify.checks.modules.rules import UnsupportedError
+from bpverify.checks.verify.explanation import rounded_up
+from bpverify.checks.verify.job import Job
+from bpverify.checks.verify.outcome import Verification
+from bpverify.checks.verify.request import Ranges, Request, resolve
+from bpverify.core.cluster import Cluster, connect
+from bpverify.core.errors import InputError
+from bpverify.core.files import StrPath
+from bpverify.core.progress import stage
+from bpverify.core.result import Finding, Result, Verdict, worst_status
+from bpverify.core.resumable import file_fingerprint, fingerprint, resumable
+from bpverify.models.devices import resolve_device
+from bpverify.models.files.loading import Model, Posed
+from bpverify.models.tasks.task import Task
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    """A checkpoint that got no verdict, and why."""
+
+    path: Path
+    problem: str
+    exit_status: int = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep(Result):
+    """Certified only if every checkpoint is."""
+
+    checkpoints: tuple[Verification | Unreadable, ...]
+
+    @property
+    def exit_status(self) -> int:
+        """The status of the worst checkpoint."""
+        return worst_status(each.exit_status for each in self.checkpoints)
+
+
+def verify_all(
+    paths: Iterable[StrPath],
+    *,
+    task: str | Task | None = None,
+    model: Model | None = None,
+    ranges: Ranges | None = None,
+    parts: Mapping[str, str] | None = None,
+    key: str | None = None,
+    device: str = "cpu",
+    cluster: Cluster | None = None,
+    specification: Specification | None = None,
+    **options: Any,
+) -> Sweep:
+    """`verify` each file with the same options, on the cluster's workers if there is one.
+
+    A file that cannot be read does not stop the rest. The time limit is for each file, and a
+    sweep that is interrupted resumes.
+    """
+    if any([options.pop("certificate", None), options.pop("check_certificate", None)]):
+        raise InputError("a certificate is for one checkpoint at a time")
+    files, specification = [*map(Path, paths)], specification or shipped_specification()
+    request = resolve(task, model, ranges, parts, key, specification)
+    job = Job(
+        request=request, specification=specification, device=resolve_device(device), **options
+    )
+    with (
+        connect(cluster) as workers,
+        resumable(_name(job, files)) as journal,
+        stage(f"Verifying {len(files)} checkpoints") as advance,
+    ):
+        outcomes = journal.map(
+            partial(_attempt, job),
+            files,
+            _key,
+            workers.executor if workers else None,
+            final=lambda outcome: outcome.exit_status in (0, 1),
+            on_progress=lambda done: advance(done / len(files), f"{done} done"),
+        )
+    verdicts = [each.verdict if isinstance(each, Verification) else None for each in outcomes]
+    verdict = Verdict.CERTIFIED if set(verdicts) == {Verdict.CERTIFIED} else Verdict.UNDECIDED
+    return Sweep(
+        verdict=Verdict.REFUTED if Verdict.REFUTED in verdicts else verdict,
+        summary=f"{verdicts.count(Verdict.CERTIFIED)} of {len(outcomes)} checkpoints certified.",
+        findings=tuple(Finding(str(o.path), _row(o), o.exit_status == 0) for o in outcomes),
+        checkpoints=tuple(outcomes),
+    )
+
+
+def _name(job: Job, files: list[Path]) -> str | None:
+    """All that the verdicts depend on, beside the files. A user's code counts by its graph."""
+    request = job.request
+    options = replace(job, request=Request(ranges=request.ranges, key=request.key), time_limit=1.0)
+    if request.module is None and request.task is None:
+        return fingerprint(options, files)
+    for file in files:
+        with suppress(InputError, OSError):
+            if not isinstance(subject := request.subject(file), Posed):
+                return None
+            try:
+                graph = build_bounder(subject, job.device).fingerprint()
+            except UnsupportedError:
+                return None
+            return graph and fingerprint(options, files, graph, subject.task.name, subject.task.box)
+    return None
+
+
+def _key(path: Path) -> str | None:
+    with suppress(OSError):
+        if path.is_file():
+            return file_fingerprint(path)
+    return None
+
+
+def _attempt(job: Job, path: Path) -> Verification | Unreadable:
+    try:
+        return job.run(path)
+    except (InputError, OSError) as error:
+        return Unreadable(path, str(error).removeprefix(f"{path}: "))
+
+
+def _row(outcome: Verification | Unreadable) -> str:
+    if isinstance(outcome, Unreadable):
+        return outcome.problem
+    upper = "?" if outcome.error.upper is None else rounded_up(outcome.error.upper)
+    match = {True: "weights match", False: "weights differ", None: ""}[outcome.weights.match]
+    return f"{outcome.verdict:9}  error {outcome.error.lower:<8.3g} to {upper:8}  {match}"

@@ -1,0 +1,1 @@
+"""Softmax as a measurement: circuits, and attention that samples."""

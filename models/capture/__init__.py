@@ -1,0 +1,1 @@
+"""The one front end to `torch.export`."""

@@ -1,0 +1,1 @@
+"""The stock encoder of Experiment 1, and its training."""

@@ -1,0 +1,1 @@
+"""What users point at: checkpoints, pickles, hub folders and their own code."""

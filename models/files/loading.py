@@ -1,0 +1,90 @@
+"""A private copy of any module, with a checkpoint's weights, posed as a function of a task."""
+
+import copy
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from bpverify.core.errors import InputError
+from bpverify.models.encoder.module import ENCODERS
+from bpverify.models.files.checkpoints import select_weights
+from bpverify.models.files.user_code import blamed_on, built, load_object
+from bpverify.models.tasks.task import Task
+
+Model = str | nn.Module | Callable[[], nn.Module]
+"""FILE.py:NAME, the name of a built-in encoder, a module, or what makes one."""
+
+
+def private_copy(module: nn.Module) -> nn.Module:
+    """The module in eval mode on the CPU. The caller's own stays as it was."""
+    with blamed_on("copying the module"):
+        return copy.deepcopy(module).cpu().eval()
+
+
+def make_module(model: Model) -> nn.Module:
+    """A fresh module, which leaves torch's global random state alone."""
+    with torch.random.fork_rng(devices=[]):
+        if isinstance(model, str) and model not in ENCODERS:
+            return load_object(model, nn.Module).cpu().eval()
+        maker = ENCODERS[model] if isinstance(model, str) else model
+        return private_copy(built(maker, nn.Module, "the model"))
+
+
+def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], key: str | None) -> nn.Module:
+    """Fill `module` from a checkpoint: in float64 if any weight is, and otherwise in float32."""
+    state = module.state_dict(keep_vars=True)
+    saved = [name for name in state if any(f".{each}".endswith(f".{name}") for each in tensors)]
+    tied = {id(state[name]) for name in saved}  # safetensors keeps one name of a shared tensor
+    names = [name for name in state if name in saved or id(state[name]) not in tied]
+    if not names:
+        raise InputError("the model has no weights to load")
+    weights = select_weights(tensors, names, key)
+    for name, tensor in weights.items():
+        if tensor.shape != state[name].shape:
+            shapes = f"{list(tensor.shape)}, expected {list(state[name].shape)}"
+            raise InputError(f"tensor {name} has shape {shapes}")
+        if tensor.isnan().any():
+            raise InputError(f"tensor {name} holds NaN")
+    double = any(each.dtype == torch.float64 for each in weights.values())
+    with blamed_on("loading the weights"):
+        cast = module.double if double else module.float  # `to` would drop imaginary parts
+        cast().load_state_dict(weights, strict=False)
+    return module
+
+
+def float_types(module: nn.Module) -> set[torch.dtype]:
+    """The floating-point types of a module's weights."""
+    return {each.dtype for each in module.state_dict().values() if each.is_floating_point()}
+
+
+class Posed(nn.Module):
+    """A module behind a task's encoding: reals and choices in, the judged outputs out."""
+
+    def __init__(self, module: nn.Module, task: Task) -> None:
+        super().__init__()
+        self.module, self.task = module, task
+        types = float_types(module) or {torch.float32}
+        self.dtype = max(types, key=lambda each: each.itemsize)
+
+    def forward(self, reals: Tensor, choices: Tensor) -> Tensor:
+        """[batch, judged output], for reals [batch, real input] in `dtype`."""
+        encoded = self.task.encode(reals, choices)
+        output = self.module(*encoded) if isinstance(encoded, tuple) else self.module(encoded)
+        if not isinstance(output, Tensor):
+            raise InputError(f"the model returned a {type(output).__name__}, not a tensor")
+        if output.numel() % len(reals) or (len(reals) > 1 and output.shape[:1] != reals.shape[:1]):
+            raise InputError(f"the model returned shape {[*output.shape]} for {len(reals)} inputs")
+        flat = output.reshape(len(reals), -1)
+        if flat.shape[1] <= max(self.task.reference):
+            raise InputError(
+                f"task {self.task.name} judges output {max(self.task.reference)}, "
+                f"but the model gives only {flat.shape[1]} for each input"
+            )
+        return flat[:, [*self.task.reference]]
+
+    def run(self, reals: Tensor, choices: Tensor) -> Tensor:
+        """The outputs for reals of any type. A failure of the user's code is an InputError."""
+        with blamed_on(f"on the inputs of task {self.task.name}, the model"):
+            output: Tensor = self(reals.to(self.dtype), choices)
+        return output

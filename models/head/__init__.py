@@ -1,0 +1,1 @@
+"""Decoding from a language model's output layer."""

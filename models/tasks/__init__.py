@@ -1,0 +1,1 @@
+"""What a model should compute: a domain of inputs, and a reference."""

@@ -1,0 +1,1 @@
+"""Making models: the training loop, and `train`."""

@@ -1,1 +1,0 @@
-"""Turing machines on binary numbers, and an encoder that learns their step functions."""
