@@ -1,3 +1,4 @@
+import BPVerify.Forward.Defs
 import BPVerify.Layer.Construction
 import BPVerify.Layer.Invariants
 import BPVerify.SumProduct.TransformerLemmas
@@ -82,6 +83,18 @@ theorem eval_maskedSoftmax {ι : Type} (items : List ι) (live : ι → Prop) [D
     (if live i then scoreWeight.eval [score i] else 0) /
       (∑ k ∈ items, if live k then scoreWeight.eval [score k] else 0) =
       maskedSoftmax items live score i := by rfl
+
+protected def forwardTerm : Formula := ⟨["belief", "transition"], var "belief" * var "transition"⟩
+
+theorem eval_forwardTerm (H : HiddenMarkov K) (belief : Nat → K) (x s : Nat) :
+    ∑ r ∈ (List.range H.states), Formula.forwardTerm.eval [belief r, H.transition x r s] =
+      H.mass belief x s := by rfl
+
+protected def forwardBelief : Formula := ⟨["mass", "total"], var "mass" / var "total"⟩
+
+theorem eval_forwardBelief (H : HiddenMarkov K) (seen : List Nat) (x s : Nat) :
+    Formula.forwardBelief.eval [H.mass (H.forward seen) x s,
+      ∑ r ∈ (List.range H.states), H.mass (H.forward seen) x r] = H.forward (x :: seen) s := by rfl
 
 def routingThreshold : Formula := ⟨["eps"], 10 / 9 * var "eps"⟩
 

@@ -3,6 +3,7 @@ import BPVerify.Export.Json
 import BPVerify.Export.Softmax
 import BPVerify.Logic.Export
 import BPVerify.Theorems.Construction
+import BPVerify.Theorems.Forward
 import BPVerify.Theorems.Gates
 import BPVerify.Theorems.Stability
 import BPVerify.Theorems.SumProduct
@@ -36,6 +37,8 @@ def formulas : Json := json% {
   smoothed: $(Formula.smoothed.json ``Formula.eval_smoothed),
   smoothTarget: $(Formula.smoothTarget.json ``Formula.eval_smoothTarget),
   entropySlope: $(Formula.entropySlope.json ``Formula.eval_entropySlope),
+  forwardTerm: $(Formula.forwardTerm.json ``Formula.eval_forwardTerm),
+  forwardBelief: $(Formula.forwardBelief.json ``Formula.eval_forwardBelief),
   addMessage: $(Formula.addMessage.json ``Formula.foldl_addMessage),
   scoreWeight: $(Formula.scoreWeight.json ``Formula.eval_maskedSoftmax)
 }
@@ -87,6 +90,14 @@ def sumProduct : Json := json% {
   }
 }
 
+/-- The forward algorithm has no weights. A step names the formulas that it is made of. -/
+def forward : Json := json% {
+  theorems: $([``forward_eq_posterior, ``forward_total_eq_nextSymbol, ``chain_belief_eq_forward,
+    ``forward_static_eq_updateBelief]),
+  step: { term: "forwardTerm", belief: "forwardBelief" },
+  tensors: {}
+}
+
 private def threshold (bound : Formula) (stability : Name) : Json :=
   json% { term: $bound.term, limit: $((Threshold.limit : Rat)), "theorem": $stability }
 
@@ -122,6 +133,7 @@ def print : MetaM Unit := do
     constructions: {
       "gather-update": $gatherUpdate,
       "sum-product": $sumProduct,
+      forward: $forward,
       logic: $Logic.specification
     },
     invariants: $invariants,
