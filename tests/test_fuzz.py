@@ -67,7 +67,7 @@ def ranges(path):
 
 
 def evidence(path):
-    list(file_batches(GARDEN, path, 2))
+    list(file_batches(GARDEN, path, 2, []))
 
 
 SAMPLES = {
@@ -80,7 +80,10 @@ SAMPLES = {
     "javabayes.bif": (JAVABAYES, bpverify.read_network),
     "garden.xml": (XML.replace('"1.0"?', '"1.0" encoding="UTF-8"?'), bpverify.read_network),
     "garden.uai": (UAI, bpverify.read_network),
-    "cases.evid": ("2\n1 0 1\n2 2 0 1 2", lambda path: [*file_batches(parse_uai(UAI), path, 2)]),
+    "cases.evid": (
+        "2\n1 0 1\n2 2 0 1 2",
+        lambda path: [*file_batches(parse_uai(UAI), path, 2, [])],
+    ),
     "cases.csv": ('Title\nRain,Hose,Wet\nyes,"NA",\n,TRUE,no\n', evidence),
     "wide.csv": ("case;P(Rain=yes);Wet=no\n1;0,5;20%\n", lambda path: read_claimed(GARDEN, path)),
     "long.csv": (

@@ -39,7 +39,8 @@ def infer(
         int | None, typer.Option(help="With --loopy: the most rounds. Default: 1000.")
     ] = None,
     tolerance: Annotated[
-        float | None, typer.Option(help="With --loopy: the change to get below. Default: 1e-8.")
+        float | None,
+        typer.Option(help="With --loopy: the change in logs to get below. Default: 1e-8."),
     ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Stream the posteriors to this CSV file.")

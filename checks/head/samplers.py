@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -29,6 +30,13 @@ _SLACK = 1e-4
 _FALSE_ALARM = 1e-6
 _ENTRIES_AT_ONCE = 2**22
 _NEUTRAL = {"repetition_penalty": 1.0, "temperature": 1.0, "top_k": 0, "top_p": 1.0}
+
+
+class _Seen(NamedTuple):
+    row: int
+    company: str
+    values: Tensor  # a distribution, or counts of drawn tokens
+    drawn: bool
 
 
 def disagreement(settings: Decoding, logits: Tensor, history: Tensor, p: Tensor) -> str | None:
@@ -106,30 +114,49 @@ def _probes(settings: Decoding, generator: torch.Generator) -> Tensor:
     return rows
 
 
-def _observe(sampler: Sampler, logits: Tensor, history: Tensor, draws: int) -> tuple[Tensor, bool]:
-    """The sampler's distribution for one row, or its counts, and whether they are counts."""
-    size, counts, done = len(logits), torch.zeros(len(logits), dtype=torch.float64), 0
-    while done < draws:
-        rows = min(draws - done, max(1, _ENTRIES_AT_ONCE // size)) if done else 1
-        with blamed_on("the sampler"):
-            given = torch.as_tensor(sampler(history.repeat(rows, 1), logits.repeat(rows, 1))).cpu()
-        if given.is_floating_point() and given.numel() == size:
-            given = given.detach().double().flatten()
-            normalised = given.min() >= 0 and abs(given.sum() - 1) < 1e-2
-            return (given if normalised else given.softmax(-1)), False
-        chosen = given.flatten()[:rows]
-        if (
-            given.is_floating_point()
-            or given.numel() != rows
-            or not 0 <= given.min() <= given.max() < size
-        ):
-            raise InputError(
-                f"for logits {[rows, size]} the sampler gave {given.dtype} {[*given.shape]}; "
-                "expected scores of that shape, or one token id a row"
-            )
-        counts += chosen.long().bincount(minlength=size)
-        done += rows
-    return counts, True
+def _call(sampler: Sampler, rows: Tensor, histories: Tensor, batch: Tensor) -> Tensor:
+    """The sampler's distributions [batch, token] for the rows `batch`, or its tokens [batch]."""
+    count, size = len(batch), rows.shape[1]
+    with blamed_on("the sampler"):
+        given = torch.as_tensor(sampler(histories[batch], rows[batch])).detach().cpu()
+    if given.is_floating_point() and given.numel() == count * size:
+        given = given.double().reshape(count, size)
+        normalised = (given.amin(1) >= 0) & ((given.sum(1) - 1).abs() < 1e-2)
+        return given.where(normalised[:, None], given.softmax(-1))
+    if (
+        given.is_floating_point()
+        or given.numel() != count
+        or not 0 <= given.min() <= given.max() < size
+    ):
+        raise InputError(
+            f"for logits {[count, size]} the sampler gave {given.dtype} {[*given.shape]}; "
+            "expected scores of that shape, or one token id a row"
+        )
+    return given.flatten().long()
+
+
+def _observe(sampler: Sampler, rows: Tensor, histories: Tensor, draws: int) -> list[_Seen]:
+    """Each row's distribution alone and among the others, or its counts among the others."""
+    count, size = rows.shape
+    at_once = max(2, _ENTRIES_AT_ONCE // size)
+
+    def call(batch: Tensor, drawn: bool) -> Tensor:
+        if (given := _call(sampler, rows, histories, batch)).is_floating_point() == drawn:
+            raise InputError("the sampler gives scores for some batches and tokens for others")
+        return given
+
+    places = torch.arange(count)
+    if _call(sampler, rows, histories, places[:1]).is_floating_point():
+        seen = [_Seen(at, "", call(places[at, None], False)[0], False) for at in range(count)]
+        for batch in torch.cat([places, places.flip(0)]).split(min(at_once, count)):
+            given = zip(batch.tolist(), call(batch, False), strict=True)
+            seen += [_Seen(at, " of a batch", values, False) for at, values in given]
+        return seen
+    counts = torch.zeros(count, size, dtype=torch.float64)
+    for start in range(0, count * draws, at_once):
+        batch = torch.arange(start, min(start + at_once, count * draws)) % count
+        counts.index_put_((batch, call(batch, True)), counts.new_ones(()), accumulate=True)
+    return [_Seen(at, " of a batch", values, True) for at, values in enumerate(counts)]
 
 
 def check_sampler(
@@ -142,9 +169,10 @@ def check_sampler(
 ) -> Audit:
     """Compare a sampler with what `settings` define, on probe rows or on your own `logits`.
 
-    The history is each row's first, third and least likely token, and the first again. A sampler
-    that returns tokens is called for `draws` of them a row, and a right one fails with chance under
-    one in a million.
+    The history is each row's first, third and least likely token, and the first again. Batches
+    mix rows, and rows that all have one history are joined by a shifted copy. A sampler that
+    returns tokens is called for `draws` of them a row, and a right one fails with chance under one
+    in a million.
     """
     if settings.beams > 1:
         raise InputError("a sampler takes one step; compare a search with `beam_search`")
@@ -157,15 +185,18 @@ def check_sampler(
     rows = rows.reshape(-1, rows.shape[-1]).float()
     ROWS.check(len(rows), "the logits")
     histories = rows.argsort(descending=True)[:, [0, min(2, rows.shape[1] - 1), -1, 0]]
+    if (histories == histories[0]).all():
+        rows = torch.cat([rows, rows[:1].roll(1, 1)])
+        histories = torch.cat([histories, (histories[:1] + 1) % rows.shape[1]])
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        seen = [_observe(sampler, *each, draws) for each in zip(rows, histories, strict=True)]
+        seen = _observe(sampler, rows, histories, draws)
 
     def first_fault(assumed: Decoding) -> str | None:
-        for place, (values, drawn) in enumerate(seen):
+        for place, company, values, drawn in seen:
             compare = _miscount if drawn else disagreement
             if fault := compare(assumed, rows[place], histories[place], values):
-                return f"on row {place}, {fault}"
+                return f"on row {place}{company}, {fault}"
         return None
 
     return conclude([_judge(settings, first_fault, len(rows))], {}, THEOREMS)
@@ -183,6 +214,6 @@ def _judge(settings: Decoding, first_fault: Callable[[Decoding], str | None], ro
             return failed("sampler", fault, fix)
     fix = (
         "apply the penalty (which multiplies negative logits), temperature, top-k and top-p in "
-        "that order, and keep the token that reaches p"
+        "that order, to each row with its own history, and keep the token that reaches p"
     )
     return failed("sampler", fault, fix)

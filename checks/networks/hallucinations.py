@@ -70,7 +70,6 @@ def hallucinations(
         given = read_claimed(network, claimed)
     elif not callable(claimed):
         given = claimed_from(network, claimed)
-    stated = encode_cases(network, given.evidence) if given and given.evidence else None
     if given and given.evidence and not cases and evidence_file is None:
         cases = given.evidence
     engine = Engine(network, device=device, memory=memory)
@@ -83,15 +82,16 @@ def hallucinations(
             if given and count > len(given.values):
                 continue
             true = infer_batch(engine, batch, evidence_file).beliefs
-            if stated is not None and (other := (stated[part] != batch.observed).any(1)).any():
-                case = part.start + other.argmax() + 1
-                raise InputError(f"case {case}: the claim states other evidence than is given")
             if given:
-                values = given.values[part]
+                values, stated = given.values[part], given.evidence and given.evidence[part]
             else:
                 assert callable(claimed)
                 answers = [claimed(describe(network, row)) for row in batch.observed]
-                values = claimed_from(network, answers).values
+                answered = claimed_from(network, answers, numbered=False)
+                values, stated = answered.values, answered.evidence
+            if stated and (other := (encode_cases(network, stated) != batch.observed).any(1)).any():
+                case = part.start + other.argmax() + 1
+                raise InputError(f"case {case}: the claim states other evidence than is given")
             errors = np.fmax.reduceat(abs(values - true), network.offsets, axis=1)
             compared += int(np.count_nonzero(~np.isnan(errors)))
             worst = float(np.nanmax(errors, initial=worst))

@@ -167,7 +167,7 @@ def evidence_batches(
     if len(common) != 1:
         raise InputError("with an evidence file, at most one more dictionary can be given")
     blank: list[int] = []
-    for batch in _some(file_batches(network, path, size), path):
+    for batch in _some(file_batches(network, path, size, notes), path):
         seen = batch.observed >= 0
         if batch.unit == "line":
             blank += batch.places[~seen.any(1)].tolist()
@@ -178,7 +178,7 @@ def evidence_batches(
         yield batch
     if blank:
         notes.append(
-            f"{len(blank):,} empty row(s) of separators, the first on line {blank[0]}, "
+            f"{len(blank):,} empty row(s), the first on line {blank[0]}, "
             "count as cases with nothing observed"
         )
 

@@ -14,6 +14,8 @@ from bpverify.models.networks.builder import ENTRIES, SCOPE, NetworkBuilder
 from bpverify.models.networks.network import Floats, Names, Network
 
 _NAME = re.compile(r'"([^"]*)"|([^\s,"]+)')
+_SPACED_NAME = re.compile(r'"([^"]*)"|([^\s,"][^,"\n]*)')
+_BRACKETED_NAME = re.compile(r'"([^"]*)"|((?![\s,])(?:[(\[][^()\[\]"\n]*+[)\]]|[^,"\n])+)')
 
 
 @dataclass(slots=True)
@@ -22,7 +24,7 @@ class _Entry:
 
     kind: str
     line: int | None
-    given: list[str]
+    given: list[Token]
     numbers: list[float]
 
 
@@ -36,16 +38,34 @@ class _Variable:
 @dataclass(slots=True)
 class _Probability:
     line: int | None
-    scope: list[str]  # the child, and then its parents
+    scope: list[Token]  # the child, and then its parents
     entries: list[_Entry]
 
 
-def _names(runs: list[Token]) -> list[str]:
-    return [quoted or bare for quoted, bare in _NAME.findall(" ".join(runs))]
+def _names(runs: list[Token], pattern: re.Pattern[str] = _NAME) -> list[str]:
+    return [quoted or bare.strip() for quoted, bare in pattern.findall("\n".join(runs))]
+
+
+def _states(runs: list[Token], count: int) -> list[str]:
+    """Split at spaces and commas, at commas, or at commas outside brackets, to give `count` names.
+
+    Each way only joins names of the one before, so two that give the same count agree.
+    """
+    for pattern in (_NAME, _SPACED_NAME, _BRACKETED_NAME):
+        if len(names := _names(runs, pattern)) == count:
+            return names
+    return _names(runs)
+
+
+def _scope(runs: list[Token], variables: Names) -> list[int]:
+    """Spaces separate the variables of a table, unless they belong to declared names."""
+    spaced = _names(runs, _SPACED_NAME)
+    names = spaced if all(name in variables for name in spaced) else _names(runs)
+    return list(map(variables.index, names))
 
 
 def _entry(kind: str, tokens: list[Token]) -> _Entry:
-    given = _names([each for each in tokens if each.type == "NAMES"])
+    given = [each for each in tokens if each.type == "GIVEN"]
     words = " ".join([each for each in tokens if each.type == "NUMBERS"]).replace(",", " ")
     try:
         return _Entry(kind, tokens[0].line, given, list(map(float, words.split())))
@@ -60,6 +80,9 @@ class _Blocks(Transformer[Token, list[_Variable | _Probability]]):
     def names(self, runs: list[Token]) -> list[Token]:
         return runs
 
+    def states(self, runs: list[Token]) -> list[Token]:
+        return runs
+
     def row(self, tokens: list[Token]) -> _Entry:
         return _entry("row", tokens)
 
@@ -70,12 +93,12 @@ class _Blocks(Transformer[Token, list[_Variable | _Probability]]):
         return _entry("default", tokens)
 
     def variable(self, parts: list[Any]) -> _Variable:
-        return _Variable(parts[0], int(parts[1]), _names(parts[2]))
+        return _Variable(parts[0], int(parts[1]), _states(parts[2], int(parts[1])))
 
     def probability(self, parts: list[Any]) -> _Probability:
         runs = [run for part in parts if isinstance(part, list) for run in part]
         entries = [part for part in parts if isinstance(part, _Entry)]
-        return _Probability(runs[0].line, _names(runs), entries)
+        return _Probability(runs[0].line, runs, entries)
 
 
 @cache
@@ -104,14 +127,14 @@ def parse_bif(text: str) -> Network:
         if isinstance(block, _Probability):
             place = f"line {block.line}: "
             try:
-                child, *parents = map(variables.index, block.scope)
+                child, *parents = _scope(block.scope, variables)
             except InputError as error:
                 raise InputError(f"{place}{error}") from None
             axes = [states[v] for v in (*parents, child)]
             SCOPE.check(len(axes), f"{place}the table of {spelled[child]}")
             entries += math.prod(len(axis.exact) for axis in axes)
             ENTRIES.check(entries, f"{place}the network")
-            table = _table(block, axes)
+            table = _table(block, spelled[child], axes)
             builder.conditional(spelled[child], [spelled[v] for v in parents], table, place=place)
     return builder.build()
 
@@ -121,18 +144,17 @@ def _declare(builder: NetworkBuilder, block: _Variable) -> None:
     try:
         if block.count != len(block.states):
             raise InputError(
-                f"variable {name} declares {block.count} states, but lists {len(block.states)}; "
-                "a name with a space needs quotes"
+                f"variable {name} declares {block.count} states, but lists {len(block.states)}"
             )
         builder.variable(name, block.states)
     except InputError as error:
         raise InputError(f"line {block.name.line}: {error}") from None
 
 
-def _table(block: _Probability, axes: list[Names]) -> Floats:
+def _table(block: _Probability, child: str, axes: list[Names]) -> Floats:
     """The rows [parents' states, child's state]. `table` lists the child slowest."""
     *shape, size = (len(axis.exact) for axis in axes)
-    count, subject = math.prod(shape), f"the table of {block.scope[0]}"
+    count, subject = math.prod(shape), f"the table of {child}"
     rows: dict[int, list[float]] = {}
     whole: dict[str, list[float]] = {}
     for entry in block.entries:
@@ -141,13 +163,13 @@ def _table(block: _Probability, axes: list[Names]) -> Floats:
             if len(entry.numbers) != needed:
                 raise InputError(f"found {len(entry.numbers)} numbers, but it needs {needed}")
             if entry.kind == "row":
-                if len(entry.given) != len(shape):
-                    raise InputError(f"a row names {len(entry.given)} states, not {len(shape)}")
+                if len(named := _states(entry.given, len(shape))) != len(shape):
+                    raise InputError(f"a row names {len(named)} states, not {len(shape)}")
                 row = 0
-                for state, axis, states in zip(entry.given, axes, shape, strict=False):
+                for state, axis, states in zip(named, axes, shape, strict=False):
                     row = row * states + axis.index(state)
                 if rows.setdefault(row, entry.numbers) is not entry.numbers:
-                    raise InputError(f"the row ({', '.join(entry.given)}) is given twice")
+                    raise InputError(f"the row ({', '.join(named)}) is given twice")
             elif whole.setdefault(entry.kind, entry.numbers) is not entry.numbers:
                 raise InputError(f"`{entry.kind}` is given twice")
         except InputError as error:

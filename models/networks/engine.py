@@ -31,7 +31,7 @@ class Beliefs:
 
     beliefs: Floats  # [case, state]
     log_weight: Floats  # [case]: the log of the summed weight of what agrees with the evidence
-    change: Floats  # [case]: the largest change of a message in the last round
+    change: Floats  # [case]: the largest change of a log message in the last round
     rounds: Integers  # [case]
 
 

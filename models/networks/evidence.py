@@ -101,7 +101,7 @@ def case_batches(network: Network, cases: Iterable[Evidence], size: int) -> Iter
         yield Batch(observed, places, "case", done / total)
 
 
-def file_batches(network: Network, path: StrPath, size: int) -> Iterator[Batch]:
+def file_batches(network: Network, path: StrPath, size: int, notes: list[str]) -> Iterator[Batch]:
     """A UAI `.evid` file, or a CSV file with a variable a column and a case a row."""
     with naming(path):
         if suffix_of(path) == ".evid":
@@ -114,7 +114,11 @@ def file_batches(network: Network, path: StrPath, size: int) -> Iterator[Batch]:
         with Path(path).open("rb") as raw, TextIOWrapper(raw, ENCODING, newline="") as stream:
             sheet = read_sheet(stream, network.variables.__contains__, values.__contains__)
             columns = _columns(network, sheet)
+            if sheet.is_indexed:
+                notes.append("the first column has no heading, and is taken for row numbers")
             while rows := list(islice(sheet.rows, size)):
+                if sheet.is_indexed:
+                    _drop_row_numbers(rows)
                 share = raw.tell() / length if length else 0.0
                 lines = np.array([line for line, _ in rows])
                 yield Batch(_encode_rows(network, columns, rows), lines, "line", share)
@@ -124,12 +128,28 @@ def _columns(network: Network, sheet: Sheet) -> list[int | None]:
     columns: dict[int, int] = {}
     try:
         for column, name in enumerate(sheet.header):
+            if column == 0 and sheet.is_indexed:
+                continue
             if name and columns.setdefault(network.variables.index(name), column) != column:
                 raise InputError(f"{name} heads two columns")
+        if not columns:
+            raise InputError("it names no variable")
     except InputError as error:
         raise InputError(f"line {sheet.line}, the header: {error}") from None
     variables = {column: variable for variable, column in columns.items()}
     return [variables.get(column) for column in range(max(variables) + 1)]
+
+
+def _drop_row_numbers(rows: list[tuple[int, list[str]]]) -> None:
+    """Anything but distinct whole numbers could be the states of a variable that lost its name."""
+    seen = set()
+    for line, cells in rows:
+        if cells[0] and (not cells[0].isdecimal() or cells[0] in seen):
+            raise InputError(
+                f"line {line}: column 1 has no heading, and {cells[0]!r:.60} is no new row number"
+            )
+        seen.add(cells[0])
+        cells[0] = ""
 
 
 def _encode_rows(

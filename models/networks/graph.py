@@ -52,7 +52,7 @@ class SparseGraph:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Schedule:
-    """Parallel rounds, until no message changes by `tolerance` or more.
+    """Parallel rounds, until no message's logarithm changes by `tolerance` or more.
 
     `damping` is the share of its old value that a message keeps.
     """

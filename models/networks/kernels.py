@@ -240,12 +240,13 @@ def iterate(
             for slot in range(np.uint64(slot_start[e]), np.uint64(slot_start[e + 1])):
                 for lane in range(lanes):
                     new, old = fresh[slot, lane], mu[slot, lane]
-                    change[lane] = max(change[lane], abs(new - old))
+                    change[lane] = max(change[lane], abs(new - old) / max(min(new, old), 1e-300))
                     mu[slot, lane] = damping * old + (1 - damping) * new if new > 0 else 0.0
             if damping > 0:
                 _normalise(mu, slot_start[e], slot_start[e + 1], total, least[e])
         rounds, settled = rounds + 1, True
         for lane in range(lanes):
+            change[lane] = np.log1p(change[lane])  # the largest |log new - log old|
             settled &= unsafe[lane] or change[lane] < tolerance
     for f in range(len(edge_start) - 1):
         for lane in range(lanes):

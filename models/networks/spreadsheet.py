@@ -1,6 +1,7 @@
 """Streams a delimited table as people save it: any common separator, under any title."""
 
 import csv
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -15,12 +16,20 @@ TITLE_LINES = 50
 
 @dataclass(frozen=True, slots=True)
 class Sheet:
-    """A header, and the rows under it with their line numbers. Blank lines are dropped."""
+    """A header, and the rows under it with their line numbers.
+
+    Blank lines are dropped, but between the rows of a single column they are its empty cells.
+    """
 
     header: list[str]
     line: int
     separator: str
     rows: Iterator[tuple[int, list[str]]]
+
+    @property
+    def is_indexed(self) -> bool:
+        """Whether the first column is headed as pandas and R head their row labels."""
+        return len(self.header) > 1 and bool(re.fullmatch(r"|Unnamed: 0", self.header[0]))
 
 
 def read_sheet(
@@ -45,7 +54,26 @@ def read_sheet(
         raise InputError("the table has no header")
     _, index, separator = best
     rows = _rows(chain(top[index:], iter(stream.readline, "")), separator, index)
-    return Sheet(next(rows)[1], index + 1, separator, rows)
+    header = next(rows)[1]
+    kept = _single_column(rows) if len(header) == 1 else (each for each in rows if each[1])
+    return Sheet(header, index + 1, separator, kept)
+
+
+def _single_column(rows: Iterator[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
+    blank: list[int] = []
+    started = False
+    for line, cells in rows:
+        if not cells:
+            blank.append(line)
+            continue
+        if blank and not started:
+            raise InputError(
+                f"line {blank[0]} is blank, which under a single heading is either spacing or an "
+                'empty cell; delete it, or write "" for an empty cell'
+            )
+        yield from ((each, [""]) for each in blank)
+        yield line, cells
+        blank, started = [], True
 
 
 def _rows(
@@ -55,7 +83,6 @@ def _rows(
     reader = csv.reader(trimmed, delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
-            if row:
-                yield skipped + reader.line_num, [cell.strip() for cell in row]
+            yield skipped + reader.line_num, [cell.strip() for cell in row]
     except csv.Error as error:
         raise InputError(f"line {skipped + reader.line_num}: {error}") from None

@@ -33,7 +33,7 @@ class Output(NamedTuple):
 
     beliefs: Tensor  # [batch, state], laid out as `network.columns`
     log_weight: Tensor  # [batch]: log P(evidence), if the tables are conditional probabilities
-    change: Tensor  # [batch]: the largest change of a message in the last loopy round
+    change: Tensor  # [batch]: the largest change of a log message in the last loopy round
     rounds: int
 
 
@@ -162,7 +162,7 @@ class NetworkTransformer(nn.Module):
         elif schedule := self.schedule:
             while rounds < schedule.iterations:
                 _, new, sent = self._block(0, len(self.first_edge), rows, scores, messages)
-                change = (new.exp() - messages.exp()).abs().amax(0).detach()
+                change = _log_distance(new.detach(), messages.detach()).amax(0)
                 messages = self._damped(messages, new, schedule.damping)
                 scores, rounds = gather(), rounds + 1
                 if (change < schedule.tolerance).all():
@@ -251,6 +251,12 @@ def _log(values: Tensor) -> Tensor:
 
 def _finite(logs: Tensor) -> Tensor:
     return logs.masked_fill(logs.isneginf(), 0)
+
+
+def _log_distance(new: Tensor, old: Tensor) -> Tensor:
+    """A tiny probability can still decide a posterior, so messages are compared in logarithms."""
+    distance = (new.clamp(min=_LEAST_LOG) - old.clamp(min=_LEAST_LOG)).abs()
+    return distance.masked_fill(new.isneginf() != old.isneginf(), math.inf)
 
 
 def _terms(formula: sympy.Expr, logs: Tensor) -> Tensor:

@@ -71,3 +71,23 @@ def test_float32_rounding_over_a_real_vocabulary_is_no_fault(distilgpt2):
     warper = transformers.TopPLogitsWarper(0.999)
     assert check_sampler(warper, settings, logits=logits)
     assert not check_sampler(warper, replace(settings, top_p=0.99), logits=logits)
+
+
+@pytest.mark.parametrize("drawing", [False, True])
+@pytest.mark.parametrize("logits", [None, torch.linspace(0, 3, 20)], ids=["probes", "one row"])
+@pytest.mark.parametrize(
+    ("mixed", "right"),
+    [
+        (lambda history: history, True),
+        (lambda history: history[:1].expand_as(history), False),
+        (lambda history: history[-1:].expand_as(history), False),
+        (lambda history: history.unique().expand(len(history), -1), False),
+    ],
+)
+def test_each_row_is_penalised_with_its_own_history(mixed, right, logits, drawing):
+    def sampler(history, z):
+        z = PENALTY(mixed(history), z)
+        return z.softmax(-1).multinomial(1) if drawing else z
+
+    audit = check_sampler(sampler, Decoding(repetition_penalty=1.5), logits=logits, draws=4000)
+    assert bool(audit) == right

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import bpverify
+from bpverify.models.networks.graph import Schedule
 from tests.networks import write
 
 CASES = [{"Rain": "yes", "Hose": "None"}, {"Hose": "NA", "Wet": "no"}, {"Hose": "TRUE"}]
@@ -113,6 +114,8 @@ def test_bad_evidence_is_named(tmp_path, cases, message, loopy):
         CLEAN.upper(),
         CLEAN.replace("\n", "\r\n\r\n  \r\n"),
         "\ufeffGarden survey,,\n\n" + CLEAN,
+        ",Rain,Hose,Wet\n0,yes,None,\n1,,NA,no\n2,,TRUE,\n",
+        "Unnamed: 0,Rain,Hose,Wet\n7,yes,None,\n3,,NA,no\n5,,TRUE,\n",
     ],
 )
 def test_tables_as_people_save_them(tmp_path, table):
@@ -130,6 +133,8 @@ def test_tables_as_people_save_them(tmp_path, table):
         (CLEAN + "no,None,yes\n", "line 5: impossible evidence"),
         (CLEAN + "no,NA\n", "line 5 has 2 cells"),
         ("Rain,Hose\n", "holds no cases"),
+        (",Hose\nyes,NA\n", "line 2: column 1 has no heading"),
+        ("Rain\n\nyes\n\nno\n", "line 2 is blank"),
     ],
 )
 def test_a_bad_table_names_its_line_and_writes_nothing(tmp_path, table, message):
@@ -143,3 +148,24 @@ def test_a_row_of_separators_is_a_case_and_says_so(tmp_path):
     result = bpverify.infer(write(tmp_path), evidence_file=write(tmp_path, CLEAN + ",,\n", "c.csv"))
     assert len(result.log_evidence) == 4
     assert "line 5" in result.notes[0]
+
+
+def test_a_blank_line_in_a_single_column_is_a_case(tmp_path):
+    cases = write(tmp_path, "Rain\nyes\n\nno\n\n", "c.csv")
+    result = bpverify.infer(write(tmp_path), evidence_file=cases)
+    assert result.marginals["Rain"][:, 0] == pytest.approx([1, 0.2, 0])
+    assert "line 3" in result.notes[0]
+
+
+@pytest.mark.parametrize("rare", [1e-10, 1e-40])
+def test_loopy_waits_for_tiny_messages(rare):
+    builder = bpverify.NetworkBuilder().prior("fault", rare).variable("alarm")
+    builder.conditional("alarm", ["fault"], [[1, rare / 99], [0, 1]])
+    result = bpverify.infer(builder, {"alarm": "true"}, loopy=True)
+    assert result.converged
+    assert result.posteriors()["fault"]["true"] == pytest.approx(0.99)
+    module = bpverify.compile_network(builder, loopy=Schedule())
+    assert module(module.likelihoods([{"alarm": "true"}])).beliefs[0, 1].item() == pytest.approx(
+        0.99
+    )
+    assert not bpverify.infer(builder, {"alarm": "true"}, loopy=True, iterations=35).converged

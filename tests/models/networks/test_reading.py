@@ -103,3 +103,65 @@ def test_a_pgmpy_model(tmp_path):
     for each in (model, model.to_markov_model()):
         found = bpverify.infer(each, {"Wet": "yes"}).posteriors()
         assert found["Hose"] == pytest.approx(expected["Hose"])
+
+
+@pytest.mark.parametrize(
+    ("text", "cases"),
+    [
+        ("2\n1 0 1\n0\n", [[("0", "1")], []]),
+        ("2\n0\n1 2 1\n", [[], [("2", "1")]]),
+        ("2\n0 1\n2 1\n", [[("0", "1"), ("2", "1")]]),
+        ("2 0 1 2 1", [[("0", "1"), ("2", "1")]]),
+        ("0", [[]]),
+    ],
+)
+def test_lines_decide_between_the_layouts_of_uai_evidence(text, cases):
+    assert parse_uai_evidence(text) == cases
+
+
+@pytest.mark.parametrize("text", ["2 1 0 1 0", "2\n0\n1\n2 1"])
+def test_uai_evidence_that_fits_both_layouts_is_refused(text):
+    with pytest.raises(bpverify.InputError, match="one case or as 2"):
+        parse_uai_evidence(text)
+
+
+PYAGRUM = (
+    "BAYES\n3\n2 3 2 \n3\n1 0   # Rain\n2 0 1   # Hose\n3 0 1 2   # Wet\n\n\n2\n  .2 .8 \n\n"
+    "6\n  .7 .2 .1 \n  .3 .3 .4 \n\n12\n  .8 .2 \n  0 1 \n  .9 .1 \n  .5 .5 \n  1 0 \n  .6 .4 \n\n"
+)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_pyagrum_lists_the_first_parent_fastest(end):
+    found, expected = (
+        bpverify.infer(parse_uai(text), {"2": "0"}).posteriors()
+        for text in (PYAGRUM.replace("\n", end), UAI)
+    )
+    assert found["1"] == pytest.approx(expected["1"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (PYAGRUM.replace("   #", " #"), "comments like pyAgrum's"),
+        ("MARKOV\n2 # nbr Nodes\n2 2\n1 # nbr Factors\n2 1 0\n4 1 2 3 4", "pyAgrum writes"),
+        ("BAYES 2 2 3 2 1 0 2 0 1  2 .5 .5  6 .7 .3 .2 .3 .1 .4", "table 1 sums to 1 only"),
+        ("BAYES 2 2 3 2 1 0 2 1 0  2 .5 .5  6 .7 .3 .2 .3 .1 .4", "table 1 sums to 1 only"),
+    ],
+)
+def test_a_uai_file_in_a_doubtful_order_is_refused(text, message):
+    with pytest.raises(bpverify.InputError, match=message):
+        parse_uai(text)
+
+
+@pytest.mark.parametrize(
+    "states",
+    [("light jet", "full jet", "off"), ("[0_1]", "(1_2]", "(2_3)"), ("(0, 1]", "(1, 2)", "f(x) 2")],
+)
+def test_names_with_spaces_and_brackets(states):
+    text = RAIN.replace("Hose", "Garden hose")
+    for old, new in zip(("None", "NA", "TRUE"), states, strict=True):
+        text = text.replace(old, new)
+    network = parse_bif(text)
+    assert network.states["Garden hose"] == states
+    assert network.entries() == pytest.approx(ENTRIES)
