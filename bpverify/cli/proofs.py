@@ -18,7 +18,7 @@ def _patterns(what: str) -> Any:
 def proofs(
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="The Lake project.")] = Path(),
     lock: Annotated[
-        bool, typer.Option("--lock", help="Pin the statements in proofs.lock.")
+        bool, typer.Option("--lock", help="Pin the statements and metaprograms in proofs.lock.")
     ] = False,
     require_lock: Annotated[
         bool, typer.Option("--require-lock", help="Fail if proofs.lock is missing.")
@@ -28,6 +28,9 @@ def proofs(
         list[str] | None, _patterns("implemented_by or extern on these definitions")
     ] = None,
     allow_unbuilt: Annotated[list[str] | None, _patterns("these files, unchecked")] = None,
+    allow_metaprogram: Annotated[
+        list[str] | None, _patterns("code in these modules that can hand terms to the kernel")
+    ] = None,
     trace: Annotated[
         Path | None,
         typer.Option(metavar="OUT.jsonl", help="Export tactic steps in LeanDojo's format."),
@@ -53,6 +56,7 @@ def proofs(
         allow_axiom=allow_axiom or (),
         allow_implementation=allow_implementation or (),
         allow_unbuilt=allow_unbuilt or (),
+        allow_metaprogram=allow_metaprogram or (),
         trace=trace,
     )
     if list_theorems:

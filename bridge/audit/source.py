@@ -15,6 +15,8 @@ _EXAMPLE = re.compile(
 )
 _SORRY = re.compile(r"(?<![\w.'`])(?:sorry|sorryAx|admit)(?![\w.'?!])")
 _SKIP = re.compile(r"\bset_option\s+(?:weak\.)?debug\.skipKernelTC\s+true\b")
+_RUNS_CODE = re.compile(r"#eval|(?:run_(?:cmd|elab|meta|tac|conv)|by_elab)q?(?![A-Za-z0-9_])")
+_RAW_SYNTAX = re.compile(r"\b(?:node\d?|mkNode|setKind)\b")
 _INCLUDE = re.compile(r"\binclude_str\b")
 
 
@@ -23,16 +25,35 @@ def read_source(file: Path) -> str:
     return file.read_text(encoding="utf-8", errors="replace")
 
 
-def code_only(text: str) -> str:
-    """Blank out comments, strings, characters and quoted names. Lines and columns stay."""
+def code_only(text: str, *, wary: bool = False) -> str:
+    """Blank out comments, strings, characters and quoted names. Lines and columns stay.
+
+    A `wary` reading never blanks code. It stops at the first of those that could be part of a
+    longer token, and at the first string that could be interpolated.
+    """
     pieces, done = [], 0
     while found := _NOT_CODE.search(text, done):
+        interpolated = found[0].startswith('"') and "{" in found[0]
+        if wary and (interpolated or text[max(found.start() - 1, 0) : found.start()].strip()):
+            break
         end, depth = found.end(), int(found[0] == "/-")
+        end += depth and text[end : end + 1] == "-"  # `/--/` opens a docstring, and closes nothing
         while depth and (edge := _COMMENT_EDGE.search(text, end)):
             end, depth = edge.end(), depth + (1 if edge[0] == "/-" else -1)
         pieces += [text[done : found.start()], re.sub(r"[^\n]", " ", text[found.start() : end])]
         done = end
     return "".join([*pieces, text[done:]])
+
+
+def code_runners(text: str) -> list[tuple[int, str]]:
+    """The line and keyword of each command, term or tactic that runs code and declares nothing."""
+    code = code_only(text, wary=True) if _RUNS_CODE.search(text) else ""
+    return [(_line(code, found.start()), found[0]) for found in _RUNS_CODE.finditer(code)]
+
+
+def builds_raw_syntax(text: str) -> bool:
+    """Whether it makes syntax of a kind that it names, where a plain macro uses a quotation."""
+    return bool(_RAW_SYNTAX.search(code_only(text, wary=True)))
 
 
 def unfinished_examples(code: str) -> Iterator[range]:

@@ -1,9 +1,9 @@
 """`proofs`: build a Lake project, replay it, and look for every fault."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -19,13 +19,19 @@ from bpverify.checks.proofs import files
 from bpverify.checks.proofs.declarations import Allowed, Declarations
 from bpverify.checks.proofs.lockfile import LOCK_NAME, Lock, read_lock, write_lock
 from bpverify.checks.proofs.meaning import Meanings, lock_faults, make_lock
+from bpverify.checks.proofs.metaprograms import (
+    FIXED_IN,
+    Metaprogram,
+    find_metaprograms,
+    has_kernel_bugs,
+)
 from bpverify.checks.proofs.outcome import Fault, Kind, ProofsResult, Theorem, counted
 from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath, check_writable, real_path
 from bpverify.core.progress import stage
 from bpverify.core.result import Finding, Verdict
 
-_FILES_SHOWN = 5
+_SHOWN = 5
 
 
 def proofs(
@@ -36,13 +42,15 @@ def proofs(
     allow_axiom: Iterable[str] = (),
     allow_implementation: Iterable[str] = (),
     allow_unbuilt: Iterable[str] = (),
+    allow_metaprogram: Iterable[str] = (),
     trace: StrPath | None = None,
 ) -> ProofsResult:
     """Build and audit the Lake project in `directory`. Building runs the project's code.
 
     The project is compared with its `proofs.lock`, if it has one. With `lock`, that file is written
     instead, provided that there is no fault. The `allow_` arguments are shell-style patterns for
-    axioms, for definitions with `implemented_by` or `extern`, and for files; none allows `sorry`.
+    axioms, for definitions with `implemented_by` or `extern`, for unbuilt files, and for modules
+    whose code can hand terms to the kernel; none allows `sorry`.
     `trace` names a file for the theorems' tactic steps, in LeanDojo's format.
     """
     folder = real_path(directory)
@@ -72,10 +80,12 @@ def proofs(
             declarations = audit.inspect(
                 workspace, *map(_matcher, (allow_axiom, allow_implementation, allow_unbuilt))
             )
+            programs = find_metaprograms(workspace.project, declarations.graph)
             if lock:
-                audit.write_lock(workspace, declarations)
+                audit.write_lock(workspace, declarations, programs)
             else:
                 audit.compare(workspace, declarations, locked)
+                audit.weigh_metaprograms(version, programs, locked, _matcher(allow_metaprogram))
             if trace is not None:
                 audit.trace(workspace, declarations, trace)
     except BuildError as error:
@@ -125,9 +135,7 @@ class _Audit:
         if broken := next((each for each in graph.constants if each.unknown), None):
             self.doubts.append(f"{broken.name} uses {broken.unknown[0]}, which no module declares")
         if outside := files.unaudited_files(project, graph):
-            more = len(outside) - _FILES_SHOWN
-            shown = ", ".join(outside[:_FILES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
-            self.notes.append(Finding("Not audited", shown))
+            self.notes.append(Finding("Not audited", _some(outside)))
 
         with stage("Replaying the build through leanchecker"):
             rejections, self.replayed = replay(workspace, graph)
@@ -141,13 +149,18 @@ class _Audit:
             self.notes.append(Finding("Kernel", text + cached, True))
         return declarations
 
-    def write_lock(self, workspace: Workspace, declarations: Declarations) -> None:
+    def write_lock(
+        self, workspace: Workspace, declarations: Declarations, programs: list[Metaprogram]
+    ) -> None:
         if self.faults or self.doubts:
             self.notes.append(Finding("Lock", f"{LOCK_NAME} was not written"))
             return
         with stage("Pinning the statements"):
             lock = make_lock(workspace, Meanings(declarations.graph))
+        lock = replace(lock, metaprograms={each.module: each.pin() for each in programs})
         write_lock(self.folder / LOCK_NAME, lock)
+        if programs:
+            self.notes.append(_trusted(programs))
         self.notes.append(Finding("Lock", f"wrote {_contents(lock)} to {LOCK_NAME}", True))
 
     def compare(self, workspace: Workspace, declarations: Declarations, lock: Lock | None) -> None:
@@ -168,6 +181,26 @@ class _Audit:
             self.notes.append(Finding("Lock", f"{_contents(lock)} unchanged", True))
         if new := meanings.theorems.keys() - lock.theorems.keys():
             self.notes.append(Finding("Not locked", f"{counted(len(new), 'new theorem')}"))
+
+    def weigh_metaprograms(
+        self, version: str, programs: list[Metaprogram], lock: Lock | None, allowed: Allowed
+    ) -> None:
+        if not has_kernel_bugs(version):
+            return
+        trusted = []
+        for each in programs:
+            pin = lock.metaprograms.get(each.module) if lock else None
+            if allowed(each.module) or allowed(each.file) or (pin and pin.holds(each.meaning)):
+                trusted.append(each)
+                continue
+            changed = " It or an import has changed since it was pinned." if pin else ""
+            self.doubts.append(
+                f"{each.file}:{each.line}: {_some(each.causes)} can hand terms to the kernel of "
+                f"Lean {version}, which has soundness bugs that {FIXED_IN} fixes.{changed} Review "
+                f"it, then pin it with --lock or give --allow-metaprogram {each.module}"
+            )
+        if trusted:
+            self.notes.append(_trusted(trusted))
 
     def trace(self, workspace: Workspace, declarations: Declarations, output: StrPath) -> None:
         steps = dojo.export_trace(workspace, declarations.graph, output)
@@ -201,6 +234,15 @@ class _Audit:
             faults=tuple(faults),
             replayed=self.replayed,
         )
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _SHOWN
+    return ", ".join(names[:_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _trusted(programs: Sequence[Metaprogram]) -> Finding:
+    return Finding("Trusted", f"the metaprograms in {', '.join(each.module for each in programs)}")
 
 
 def _contents(lock: Lock) -> str:

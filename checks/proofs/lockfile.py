@@ -1,9 +1,9 @@
-"""The lock file's format: TOML with one table for each theorem and each definition."""
+"""The lock file's format: TOML with one table for each theorem, definition and metaprogram."""
 
 import hashlib
 import json
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,13 +13,16 @@ from bpverify.core.errors import InputError
 from bpverify.core.files import write_atomically
 
 LOCK_NAME = "proofs.lock"
-VERSION = 1
+VERSION = 2
+
+_SECTIONS = {1: ("theorems", "definitions"), 2: ("theorems", "definitions", "metaprograms")}
 
 _HEADER = """\
 # The statements that this project proves, and the definitions under them.
 # Written by `bpverify proofs --lock`. Review a change here as a change in what is claimed.
 # A digest covers the elaborated term: if it changes and the text does not, the same words have
-# come to mean something else.
+# come to mean something else. A metaprogram's digest covers its source, and pinning it says that
+# you trust the terms that it hands to Lean's kernel.
 
 """
 
@@ -53,6 +56,7 @@ class Lock:
     lean: str
     theorems: dict[str, Pin]
     definitions: dict[str, Pin]
+    metaprograms: dict[str, Pin] = field(default_factory=dict)
 
 
 def write_lock(path: Path, lock: Lock) -> None:
@@ -61,7 +65,7 @@ def write_lock(path: Path, lock: Lock) -> None:
         section: {
             name: {"text": pins[name].text, "digest": pins[name].digest} for name in sorted(pins)
         }
-        for section, pins in (("theorems", lock.theorems), ("definitions", lock.definitions))
+        for section, pins in ((each, getattr(lock, each)) for each in _SECTIONS[VERSION])
     }
     document = {"version": VERSION, "lean": lock.lean, **tables}
     write_atomically(path, _HEADER + tomli_w.dumps(document, multiline_strings=True))
@@ -76,17 +80,16 @@ def read_lock(path: Path) -> Lock:
     version = document.get("version")
     if type(version) is not int:
         raise _damaged(path, "it has no format version")
-    if version != VERSION:
-        raise InputError(f"{path} has format version {version}; this bpverify reads {VERSION}")
-    if set(document) != {"version", "lean", "theorems", "definitions"}:
-        raise _damaged(path, "it must hold version, lean, theorems and definitions, and no more")
+    if version not in _SECTIONS:
+        raise InputError(
+            f"{path} has format version {version}; this bpverify reads up to {VERSION}"
+        )
+    sections = _SECTIONS[version]
+    if set(document) != {"version", "lean", *sections}:
+        raise _damaged(path, f"it must hold version, lean, {', '.join(sections)}, and no more")
     if not isinstance(document["lean"], str):
         raise _damaged(path, "lean must be a string")
-    return Lock(
-        lean=document["lean"],
-        theorems=_pins(path, document, "theorems"),
-        definitions=_pins(path, document, "definitions"),
-    )
+    return Lock(lean=document["lean"], **{each: _pins(path, document, each) for each in sections})
 
 
 def _pins(path: Path, document: dict[str, Any], section: str) -> dict[str, Pin]:

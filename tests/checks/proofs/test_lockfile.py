@@ -35,7 +35,7 @@ def test_a_copy_saved_on_windows_reads_the_same(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b"version = 1", b"version = 2", "format version 2"),
+        (b"version = 1", b"version = 3", "format version 3"),
         (b"version = 1", b"version = true", "no format version"),
         (b"[theorems.strong]", b"[theorem.strong]", "must hold version, lean"),
         (b"[theorems.strong]", b"<<<<<<< HEAD", "at line"),
