@@ -6,15 +6,15 @@ requires the rest to be the template. Lean is only ever given a text rebuilt fro
 
 import re
 import subprocess
-import tempfile
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import Path
 
 from bpverify.bridge.library import build
 from bpverify.core.errors import InputError, ToolchainError
 from bpverify.core.limits import Limit
+from bpverify.core.processes import seconds_until
 from bpverify.core.progress import stage
 
 Integers = int | list["Integers"]
@@ -109,14 +109,11 @@ def _lines(text: str) -> list[list[str]]:
 
 
 def _run_lean(title: str, source: str, timeout: float) -> subprocess.CompletedProcess[str]:
-    library = build(_MODULE)
-    with stage(title), tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "Certificate.lean")
-        file.write_text(source, encoding="utf-8")
-        try:
-            return library.lean(str(file), timeout=timeout)
-        except subprocess.TimeoutExpired as error:
-            raise TimeoutError from error
+    """The timeout covers installing Lean and building the library too."""
+    deadline = time.monotonic() + timeout
+    library = build(_MODULE, deadline=deadline)
+    with stage(title):
+        return library.lean("--stdin", stdin=source, timeout=seconds_until(deadline))
 
 
 def checker_bound(weights: ExactWeights, timeout: float) -> Fraction | None:

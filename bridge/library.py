@@ -6,12 +6,15 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
-from bpverify.bridge.toolchain import PROJECT, Toolchain, pinned_toolchain
+from bpverify.bridge.lake import build_intact
+from bpverify.bridge.toolchain import PROJECT, Toolchain, locked, pinned_toolchain
 from bpverify.core.errors import ToolchainError
 from bpverify.core.files import cache_folder
+from bpverify.core.processes import seconds_until
 from bpverify.core.progress import stage
+from bpverify.core.seals import Seal
+
+_COMPILED = Path(".lake", "build", "lib", "lean")
 
 
 def source_files(project: Path = PROJECT) -> list[Path]:
@@ -47,26 +50,35 @@ class Library:
         self, *arguments: str, stdin: str = "", timeout: float | None = None
     ) -> subprocess.CompletedProcess[str]:
         """Run `lean` with the built modules on its search path."""
-        built = self.folder / ".lake" / "build" / "lib" / "lean"
+        built = self.folder / _COMPILED
         return self.toolchain.run(
             "lean", *arguments, cwd=self.folder, stdin=stdin, timeout=timeout, lean_path=built
         )
 
 
-def build(*modules: str, project: Path = PROJECT) -> Library:
-    """Build `modules` and what they import.
+def build(*modules: str, project: Path = PROJECT, deadline: float | None = None) -> Library:
+    """Build `modules` and what they import, and any of those anew whose compiled file is damaged.
 
     A checkout builds in place. An installed copy, which may be read-only, builds in the user's
-    cache, in a folder named by the sources' hash.
+    cache, in a folder named by the sources' hash. At `deadline`, a reading of `time.monotonic`,
+    it raises TimeoutError, and keeps the modules that are done.
     """
-    toolchain = pinned_toolchain()
+    toolchain = pinned_toolchain(deadline)
     installed = (project / "__init__.py").exists()
     folder = cache_folder("library", sources_hash(project)[:16]) if installed else project
     (folder / ".lake").mkdir(exist_ok=True)
-    with FileLock(folder / ".lake" / "bpverify.lock"), stage("Building the Lean library"):
+    configuration = Seal(folder / ".lake" / "bpverify.seal", ("config/**/*",))
+
+    def lake() -> subprocess.CompletedProcess[str]:
+        return toolchain.run("lake", "build", *modules, cwd=folder, timeout=seconds_until(deadline))
+
+    with locked(folder / ".lake" / "bpverify.lock", deadline), stage("Building the Lean library"):
         if installed:
             copy_sources(folder, project)
-        outcome = toolchain.run("lake", "build", *modules, cwd=folder)
+            (folder / "lake-manifest.json").unlink(missing_ok=True)  # Lake writes it again
+        configuration.discard_if_broken()
+        outcome = build_intact(folder / _COMPILED, lake)
+        configuration.write()
     if outcome.returncode:
         raise ToolchainError(f"the Lean library does not build:\n{outcome.stdout}{outcome.stderr}")
     return Library(toolchain, folder)

@@ -1,8 +1,11 @@
 """The `bpverify` command. Its modules import their work inside each command, to start quickly."""
 
 import io
+import os
 import sys
-from contextlib import AbstractContextManager
+import traceback
+from contextlib import AbstractContextManager, suppress
+from typing import NoReturn
 
 import typer
 
@@ -56,15 +59,42 @@ def _progress_bar(title: str) -> AbstractContextManager[Advance]:
 
 
 def main() -> None:
-    """Run the command line. Bad input ends in a message and exit status 2."""
+    """Run the command line. Status 1 means refuted, so no failure of any kind ends with it."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # reports hold σ and →
     try:
         with interruptible(), displaying(_progress_bar):
             app(prog_name="bpverify")
+    except KeyboardInterrupt:
+        sys.exit(130)
     except (InputError, OSError, MemoryError) as error:
+        _fail(2, str(error) or "out of memory")
+    except SystemExit as stop:
+        if stop.code in (None, 0, 2) or isinstance(stop.__context__, typer.Exit):
+            raise
+        _fail(3, _unexpected(stop.__context__ or stop))  # Typer itself exits with 1 on an EOFError
+    except BaseException as error:  # a panic in a Rust library is no Exception
+        _fail(3, _unexpected(error))
+
+
+def _unexpected(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    place = "".join(f" at {each.filename}:{each.lineno}" for each in frames[-1:])
+    if os.environ.get("BPVERIFY_TRACEBACK"):
+        with suppress(OSError):
+            traceback.print_exception(error)
+    cause = str(error).strip().partition("\n")[0]
+    return (
+        f"nothing was decided, after an unexpected {type(error).__name__}{place}: {cause} "
+        "(BPVERIFY_TRACEBACK=1 shows the traceback)"
+    )
+
+
+def _fail(status: int, message: str) -> NoReturn:
+    try:
         from bpverify.report.terminal import printable
 
-        print(f"error: {printable(str(error)) or 'out of memory'}", file=sys.stderr)
-        sys.exit(2)
+        print(f"error: {printable(message)}", file=sys.stderr)
+    finally:  # even if standard error is closed
+        sys.exit(status)

@@ -13,7 +13,10 @@ _RETRY_SECONDS = 0.05
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """SIGTERM acts as Ctrl-C. One that lands in a finaliser, where Python drops it, is repeated."""
+    """SIGTERM acts as Ctrl-C, and so does SIGHUP unless it is ignored, as under `nohup`.
+
+    One that lands in a finaliser, where Python drops it, is repeated.
+    """
 
     def repeat(dropped: Any) -> None:
         if dropped.exc_type is KeyboardInterrupt:
@@ -21,10 +24,14 @@ def interruptible() -> Iterator[None]:
         else:
             hook(dropped)
 
-    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stops = [signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        stops.append(signal.SIGHUP)
+    handlers = {each: signal.signal(each, signal.default_int_handler) for each in stops}
     hook, sys.unraisablehook = sys.unraisablehook, repeat
     try:
         yield
     finally:
         sys.unraisablehook = hook
-        signal.signal(signal.SIGTERM, handler)
+        for each, handler in handlers.items():
+            signal.signal(each, handler)

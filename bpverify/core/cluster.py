@@ -6,26 +6,30 @@ import logging
 import os
 import re
 import signal
-import threading
 from collections.abc import Iterator
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from multiprocessing import resource_tracker
 from typing import TYPE_CHECKING, TypeAlias, Union
 
 from bpverify.core.errors import InputError, missing_extra
 from bpverify.core.limits import Limit
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, LocalCluster
 
 Cluster: TypeAlias = Union[int, str, "Client"]
 """A number of local Dask workers, a scheduler's address, or a Dask client."""
 
 LOCAL_WORKERS = Limit(256, "workers")
 _CONNECT_SECONDS = 10
-_KEEP_MEMORY = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
-"""By default a worker returns freed memory at once, and spends much of its time in page faults."""
+_SETTINGS = {
+    # By default a worker returns freed memory at once, and spends much of its time in page faults.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    # The sampling profiler holds other threads' frames, which makes `torch.export` see a leak.
+    "distributed.worker.profile.enabled": False,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,14 +40,36 @@ class Workers:
     count: int
 
 
+def _block_ctrl_c() -> None:
+    """Threads and processes that this thread starts never see it, and leave their ending to us."""
+    if hasattr(signal, "pthread_sigmask"):
+        resource_tracker.ensure_running()  # its start would unblock the signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+
+
 @contextmanager
-def _ignoring_ctrl_c() -> Iterator[None]:
-    """Processes that start meanwhile ignore it for good, and leave their ending to this one."""
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
-            stack.callback(signal.signal, signal.SIGINT, handler)
-        yield
+def _local_cluster(count: int) -> Iterator[LocalCluster]:
+    """It starts in a thread of its own, so that Ctrl-C meanwhile ends it whole."""
+    from dask import config
+    from distributed import LocalCluster
+
+    with config.set(_SETTINGS), ThreadPoolExecutor(1, initializer=_block_ctrl_c) as thread:
+        starting = thread.submit(
+            LocalCluster,
+            n_workers=count,
+            threads_per_worker=1,
+            processes=True,
+            host="127.0.0.1",
+            protocol="tcp",
+            dashboard_address=None,
+            silence_logs=logging.CRITICAL,
+            env={"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // count, 1))},
+        )
+        try:
+            yield starting.result()
+        finally:
+            if not starting.exception():
+                starting.result().close()
 
 
 @contextmanager
@@ -53,8 +79,7 @@ def connect(cluster: Cluster | None) -> Iterator[Workers | None]:
         yield None
         return
     try:
-        from dask import config
-        from distributed import Client, KilledWorker, LocalCluster
+        from distributed import Client, KilledWorker
     except ImportError as error:
         raise missing_extra("Dask", "cluster") from error
     with ExitStack() as stack:
@@ -65,18 +90,7 @@ def connect(cluster: Cluster | None) -> Iterator[Workers | None]:
             if count < 1:
                 raise InputError("a cluster needs at least one worker")
             LOCAL_WORKERS.check(count, "the local cluster")
-            with _ignoring_ctrl_c(), config.set(_KEEP_MEMORY):
-                local = LocalCluster(
-                    n_workers=count,
-                    threads_per_worker=1,
-                    processes=True,
-                    host="127.0.0.1",
-                    protocol="tcp",
-                    dashboard_address=None,
-                    silence_logs=logging.CRITICAL,
-                    env={"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // count, 1))},
-                )
-                stack.enter_context(local)
+            local = stack.enter_context(_local_cluster(count))
             client = stack.enter_context(Client(local, set_as_default=False))
         else:
             try:

@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -37,13 +37,30 @@ def output_format(path: StrPath, formats: Sequence[str], action: str) -> str:
 
 
 @contextmanager
+def _named_when_complete(path: Path) -> Iterator[BinaryIO]:
+    """A new file. Where Linux can keep it nameless meanwhile, not even SIGKILL leaves a part."""
+    with ExitStack() as stack:
+        try:
+            own = os.open("/proc/self/fd", os.O_RDONLY)
+            stack.callback(os.close, own)
+            nameless = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
+        except (AttributeError, OSError):
+            nameless = None
+        yield stack.enter_context(
+            path.open("xb") if nameless is None else os.fdopen(nameless, "wb")
+        )
+        if nameless is not None:
+            os.link(str(nameless), path, src_dir_fd=own)
+
+
+@contextmanager
 def atomic_output(path: StrPath) -> Iterator[BinaryIO]:
     """Open a file that replaces `path` only once it is complete."""
     check_writable(path)
     target = real_path(path)
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        with partial.open("xb") as stream:
+        with _named_when_complete(partial) as stream:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())

@@ -20,6 +20,8 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 _WRITE_EVERY = 1.0  # seconds
+_DAMAGE = (sqlite3.Error, UnicodeError, MemoryError)
+"""What sqlite3 raises on a damaged file, whose schema or lengths can hold anything."""
 
 
 def fingerprint(*parts: object) -> str:
@@ -46,7 +48,10 @@ def _own_code() -> str:
 
 @dataclass
 class Journal:
-    """A run's finished items. If its file cannot be used, the run goes on without it."""
+    """A run's finished items. If its file cannot be used, the run goes on without it.
+
+    Each item is stored with a checksum. A damaged one is done again, and a damaged file replaced.
+    """
 
     path: Path | None
     keep: bool = False  # set by a run that ends with work left, such as one out of time
@@ -56,8 +61,9 @@ class Journal:
 
     def __post_init__(self) -> None:
         if self.path and self.path.exists():
-            with suppress(sqlite3.Error), closing(sqlite3.connect(self.path)) as database:
-                self._earlier = dict(database.execute("SELECT key, value FROM done"))
+            self._earlier, whole = _read(self.path)
+            if not whole:
+                _replace(self.path, self._earlier)
 
     def map(
         self,
@@ -92,10 +98,52 @@ class Journal:
     def write(self) -> None:
         """Put what is finished on disk."""
         if self.path and self._unwritten:
-            with suppress(sqlite3.Error), closing(sqlite3.connect(self.path)) as database, database:
-                database.execute("CREATE TABLE IF NOT EXISTS done (key PRIMARY KEY, value)")
-                database.executemany("REPLACE INTO done VALUES (?, ?)", self._unwritten.items())
+            try:
+                _append(self.path, self._unwritten)
+            except _DAMAGE as error:
+                if _is_damage(error):
+                    _replace(self.path, _read(self.path)[0] | self._unwritten)
         self._unwritten, self._written_at = {}, time.monotonic()
+
+
+def _checksum(key: str, value: bytes) -> bytes:
+    return fingerprint(key, value).encode()
+
+
+def _read(path: Path) -> tuple[dict[str, bytes], bool]:
+    """The intact items, and whether nothing was damaged."""
+    items, whole = {}, True
+    try:
+        with closing(sqlite3.connect(path)) as database:
+            database.text_factory = bytes  # a damaged key need not be UTF-8
+            for key, value, checksum in database.execute("SELECT key, value, checksum FROM done"):
+                name = key.decode(errors="replace") if isinstance(key, bytes) else ""
+                if isinstance(value, bytes) and checksum == _checksum(name, value):
+                    items[name] = value
+                else:
+                    whole = False
+            whole &= database.execute("PRAGMA integrity_check").fetchall() == [(b"ok",)]
+    except _DAMAGE as error:
+        return items, not _is_damage(error)
+    return items, whole
+
+
+def _is_damage(error: Exception) -> bool:
+    """Another run that holds the file, or a full disk, is no reason to replace it."""
+    return getattr(error, "sqlite_errorcode", 0) not in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL)
+
+
+def _replace(path: Path, items: dict[str, bytes]) -> None:
+    with suppress(*_DAMAGE, OSError):
+        path.unlink()
+        _append(path, items)
+
+
+def _append(path: Path, items: dict[str, bytes]) -> None:
+    rows = ((key, value, _checksum(key, value)) for key, value in items.items())
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("CREATE TABLE IF NOT EXISTS done (key PRIMARY KEY, value, checksum)")
+        database.executemany("REPLACE INTO done VALUES (?, ?, ?)", rows)
 
 
 def _as_finished(

@@ -5,12 +5,14 @@ import re
 import shutil
 import subprocess
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bpverify.bridge.audit.lean import Lean, UndecidedError, output_of
 from bpverify.bridge.audit.project import Project
 from bpverify.bridge.audit.source import includes_files, read_source
+from bpverify.bridge.lake import build_intact
 from bpverify.bridge.toolchain import Toolchain
 
 _MESSAGE = re.compile(
@@ -19,7 +21,10 @@ _MESSAGE = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 _CONSEQUENCES = ("build failed", "Lean exited with code 1")
-_MACHINE_FAILED = re.compile(r"\ALean exited with code|no space left on device|disk quota", re.I)
+_MACHINE_FAILED = re.compile(
+    r"\ALean exited with code|external command 'git' exited|no space left on device|disk quota",
+    re.I,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +64,7 @@ def load_workspace(folder: Path, toolchain: Toolchain, version: str) -> Workspac
     # An older Lake would refuse the options below, and that would look like a build error.
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < (4, 28):
         raise too_old
-    lines = _lake(toolchain, folder, "env").stdout.splitlines()
+    lines = _judged(_lake(toolchain, folder, "env")).stdout.splitlines()
     variables = {name: value for name, _, value in (line.partition("=") for line in lines)}
     if not shutil.which("leanchecker", path=Path(variables["LEAN_SYSROOT"], "bin")):
         raise too_old
@@ -70,7 +75,7 @@ def load_workspace(folder: Path, toolchain: Toolchain, version: str) -> Workspac
     )
     with TemporaryDirectory() as scratch:
         translated = Path(scratch, "lakefile.toml")
-        _lake(lean.toolchain, folder, "translate-config", "toml", str(translated))
+        _judged(_lake(lean.toolchain, folder, "translate-config", "toml", str(translated)))
         project = Project.from_configuration(folder, translated.read_text(encoding="utf-8"))
     compiled, sources = (
         tuple((folder / each).resolve() for each in variables[name].split(os.pathsep))
@@ -82,11 +87,7 @@ def load_workspace(folder: Path, toolchain: Toolchain, version: str) -> Workspac
 
 
 def build(workspace: Workspace) -> list[Message]:
-    """Build the default targets and every library and executable, and return the warnings.
-
-    Lake rebuilds a module when its source's hash changes, but takes the compiled file on trust.
-    So it is made to hash those files again, and one that it did not write is built anew.
-    """
+    """Build the default targets and every library and executable, and return the warnings."""
     project = workspace.project
     arguments = [
         *project.default_targets,
@@ -94,30 +95,16 @@ def build(workspace: Workspace) -> list[Message]:
     ]
     if not arguments:
         return []
-    hashes = {}
     for trace in project.compiled_folder.rglob("*.trace"):
         source = project.source(trace.relative_to(project.compiled_folder).with_suffix("").parts)
         if source and includes_files(read_source(source)):
             trace.unlink()
-        for part in ("olean", "olean.server", "olean.private"):
-            hashes[trace.with_suffix(f".{part}.hash")] = trace
-    for file in hashes:
-        file.unlink(missing_ok=True)
-    outcome = _lake(workspace.lean.toolchain, project.folder, "build", *arguments)
-    replaced = {
-        trace
-        for file, trace in hashes.items()
-        if file.exists() and trace.exists() and file.read_bytes() not in trace.read_bytes()
-    }
-    if replaced:
-        for trace in replaced:
-            trace.unlink()
-        outcome = _lake(workspace.lean.toolchain, project.folder, "build", *arguments)
-    return _messages(outcome)
+    run = partial(_lake, workspace.lean.toolchain, project.folder, "build", *arguments)
+    return _messages(_judged(build_intact(project.compiled_folder, run)))
 
 
 def _lake(toolchain: Toolchain, folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
-    outcome = toolchain.run(
+    return toolchain.run(
         "lake",
         "--no-ansi",
         "--keep-toolchain",
@@ -125,6 +112,9 @@ def _lake(toolchain: Toolchain, folder: Path, *arguments: str) -> subprocess.Com
         cwd=folder,
         variables={"LAKE_RESTORE_ARTIFACTS": "true"},  # or cached modules stay out of the project
     )
+
+
+def _judged(outcome: subprocess.CompletedProcess[str]) -> subprocess.CompletedProcess[str]:
     if outcome.returncode < 0:
         raise UndecidedError(f"lake was stopped by signal {-outcome.returncode}")
     if outcome.returncode:

@@ -9,9 +9,7 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,6 +21,7 @@ from bpverify.bridge.audit.lean import UndecidedError, output_of, processors
 from bpverify.bridge.audit.source import read_source
 from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath, write_atomically
+from bpverify.core.processes import process_threads, run_process
 from bpverify.core.progress import stage
 
 VERSION = "4.20.0"
@@ -57,7 +56,7 @@ def export_trace(workspace: Workspace, graph: Graph, output: StrPath) -> int:
         extractor = re.sub(pattern, replacement, extractor)
     paths = {module.name: _source_path(workspace, module) for module in graph.modules}
     modules = [module for module in graph.own_modules if module.source]
-    with stage("Tracing with lean-dojo") as advance, ThreadPoolExecutor(processors()) as pool:
+    with stage("Tracing with lean-dojo") as advance, process_threads(processors()) as pool:
         jobs = [pool.submit(_trace, workspace, graph, each, extractor, paths) for each in modules]
         records = []
         try:
@@ -97,16 +96,12 @@ def _trace(
             "extracted": extracted,
             "theorems": [(name, span.start, span.end, span.name) for name, span in theorems],
         }
-        outcome = subprocess.run(
+        outcome = run_process(
             [sys.executable, "-P", Path(__file__).with_name("dojo_worker.py")],
-            input=json.dumps(job),
+            stdin=json.dumps(job),
             cwd=scratch,
             # With a token, even one from a .env file, importing lean-dojo calls GitHub.
-            env=os.environ | {"GITHUB_ACCESS_TOKEN": "", "CACHE_DIR": scratch},
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            check=False,
+            environment=os.environ | {"GITHUB_ACCESS_TOKEN": "", "CACHE_DIR": scratch},
         )
     if outcome.returncode:
         raise UndecidedError(f"lean-dojo could not trace {module.name}: {output_of(outcome)}")
@@ -129,5 +124,5 @@ def _commit(folder: Path) -> str | None:
     if not shutil.which("git"):
         return None
     command = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]
-    outcome = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    outcome = run_process(command, cwd=folder)
     return outcome.stdout.strip() or None

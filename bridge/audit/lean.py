@@ -17,6 +17,7 @@ from filelock import FileLock
 from bpverify.bridge.toolchain import Toolchain, pinned_toolchain, pinned_version, toolchain_on_path
 from bpverify.core.errors import InputError
 from bpverify.core.files import cache_folder
+from bpverify.core.seals import Seal
 
 _RELEASE = re.compile(r"(?:leanprover/lean4:)?v?(\d+\.\d+\.\d+(?:-rc\d+)?)")
 _MOST_PROCESSES = 8
@@ -102,8 +103,9 @@ class Lean:
         """The folder in the user's cache where these modules are compiled, in the given order."""
         key = json.dumps([self.version, self.commit, sources])
         folder = cache_folder("scripts", hashlib.sha256(key.encode()).hexdigest()[:16])
+        seal = Seal(folder / "seal", ("*.olean",))
         with FileLock(folder / "lock"):
-            if not (folder / "complete").exists():
+            if seal.discard_if_broken():
                 for name, text in sources.items():
                     (folder / f"{name}.lean").write_bytes(text.encode())
                     outcome = self.toolchain.run(
@@ -114,7 +116,7 @@ class Lean:
                             f"{name}.lean does not compile with Lean {self.version}: "
                             + output_of(outcome)
                         )
-                (folder / "complete").touch()
+                seal.write()
         return folder
 
     def prepare(self, script: str) -> None:

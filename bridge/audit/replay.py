@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,6 +15,7 @@ from bpverify.bridge.audit.build import Workspace
 from bpverify.bridge.audit.graph import Graph, Module
 from bpverify.bridge.audit.lean import UndecidedError, output_of, processors
 from bpverify.core.files import cache_folder
+from bpverify.core.processes import process_threads
 
 _ALIAS = "BPVerifyReplay"
 _REJECTION = re.compile(
@@ -46,7 +46,7 @@ def replay(workspace: Workspace, graph: Graph) -> tuple[list[Rejection], int]:
     pending = [module for module in graph.own_modules if not (accepted / keys[module]).exists()]
     groups = _groups(graph, pending)
     bundled = [group for group in groups if len(group) > 1]
-    with TemporaryDirectory() as scratch, ThreadPoolExecutor(processors()) as pool:
+    with TemporaryDirectory() as scratch, process_threads(processors()) as pool:
         bundles = _bundle(workspace, bundled, Path(scratch))
         outcomes = pool.map(partial(_leanchecker, workspace), ([file] for file in bundles))
         alone = [group[0] for group in groups if len(group) == 1]

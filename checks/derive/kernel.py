@@ -3,11 +3,10 @@
 import json
 import os
 import re
-import subprocess
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from bpverify.bridge.library import Library, build
+from bpverify.core.processes import process_threads
 from bpverify.core.progress import stage
 
 MODULES = ("BPVerify.Derive.Calculus", "BPVerify.Derive.Shape")
@@ -39,7 +38,7 @@ def check(theorems: dict[str, str]) -> dict[str, str | None]:
     batches = [dict(items[start : start + _BATCH]) for start in range(0, len(items), _BATCH)]
     outcomes: dict[str, str | None] = {}
     workers = min(4, os.cpu_count() or 1)
-    with stage("Checking with Lean") as advance, ThreadPoolExecutor(workers) as pool:
+    with stage("Checking with Lean") as advance, process_threads(workers) as pool:
         for outcome in pool.map(lambda batch: _run(library, batch), batches):
             outcomes |= outcome
             advance(len(outcomes) / len(theorems), "")
@@ -50,7 +49,7 @@ def _run(library: Library, batch: dict[str, str]) -> dict[str, str | None]:
     text = source([f"{theorem}\n#print axioms {name}" for name, theorem in batch.items()])
     try:
         output = library.lean("--stdin", "--json", _MEMORY, stdin=text, timeout=SECONDS).stdout
-    except subprocess.TimeoutExpired:
+    except TimeoutError:
         output = None
     messages = [json.loads(line) for line in (output or "").splitlines() if line.startswith("{")]
     outcomes: dict[str, str | None] = {}

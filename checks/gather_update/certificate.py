@@ -1,5 +1,6 @@
 """Certificates of gather-update layers: writing one, and checking one against a checkpoint."""
 
+import time
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -90,6 +91,7 @@ def settle(claim: Claim, timeout: float) -> Certificate:
     if claim.tolerance is None:
         return outcome(Verdict.REFUTED, "it does not hold this checkpoint's weights")
     failure = Verdict.UNDECIDED if claim.new else Verdict.REFUTED
+    deadline = time.monotonic() + timeout
     try:
         objection = kernel_objection(claim.weights, claim.tolerance, timeout)
         if objection is None:
@@ -97,7 +99,7 @@ def settle(claim: Claim, timeout: float) -> Certificate:
                 write_atomically(claim.path, certificate_text(claim.weights, claim.tolerance))
             bound = f"{float(claim.tolerance):g}"
             return outcome(Verdict.PROVED, f"Lean's kernel confirms an error of at most {bound}")
-        reach = checker_bound(claim.weights, timeout)
+        reach = checker_bound(claim.weights, deadline - time.monotonic())
     except TimeoutError:
         return outcome(Verdict.UNDECIDED, "time ran out before Lean finished")
     if reach is None:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -28,6 +27,7 @@ from bpverify.checks.proofs.metaprograms import (
 from bpverify.checks.proofs.outcome import Fault, Kind, ProofsResult, Theorem, counted
 from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath, check_writable, real_path
+from bpverify.core.processes import process_threads
 from bpverify.core.progress import stage
 from bpverify.core.result import Finding, Verdict
 
@@ -116,7 +116,7 @@ class _Audit:
         self, workspace: Workspace, axiom: Allowed, implementation: Allowed, unbuilt: Allowed
     ) -> Declarations:
         project = workspace.project
-        with stage("Building"), ThreadPoolExecutor() as background:
+        with stage("Building"), process_threads() as background:
             # A script that fails to compile here fails again, with its error, when it is run.
             for script in ("Graph", "Bundles"):
                 background.submit(workspace.lean.prepare, script)

@@ -13,6 +13,7 @@ from bpverify.core.errors import InputError
 from bpverify.models.networks import kernels
 from bpverify.models.networks.graph import Schedule, declared_graph, starts
 from bpverify.models.networks.junction import junction_tree, memory_budget
+from bpverify.models.networks.kernel_cache import intact
 from bpverify.models.networks.network import Floats, Integers, Network
 from bpverify.models.networks.steps import shipped_steps
 
@@ -93,7 +94,8 @@ class Engine:
         )
         pending = np.full(count, self.device != "cpu" or not shipped_steps().multiplies)
         if not pending.any():
-            self._multiply(observed, found, pending)
+            with intact(kernels.iterate if self.schedule else kernels.sweep):
+                self._multiply(observed, found, pending)
         if pending.any():
             self._attend(observed, found, np.flatnonzero(pending))
         return found

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import time
 
+import dask
+import distributed
 import pytest
 import rattler
 from rattler.exceptions import GatewayError
@@ -36,12 +38,14 @@ def test_a_closed_pipe_keeps_the_status_and_the_report(tmp_path):
     assert (tmp_path / "r.html").stat().st_size
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_leaves_the_old_output_and_no_partial_one(cli, tmp_path, monkeypatch, sent):
     network, output = write(tmp_path), write(tmp_path, "old", "out.csv")
     monkeypatch.setattr(Engine, "settled", lambda *_: signal.raise_signal(sent))
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    hang_up = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # and `nohup` ignores this
     run = cli("infer", network, "-o", output)
+    signal.signal(signal.SIGHUP, hang_up)
     signal.signal(signal.SIGINT, handler)
     assert run.returncode == 130
     assert {each.read_text() for each in tmp_path.iterdir()} == {RAIN, "old"}
@@ -68,11 +72,46 @@ def test_ctrl_c_in_lean_is_not_taken_for_a_rejection(tmp_path):
         lake.run("lake", cwd=tmp_path)
 
 
-def test_local_workers_leave_ctrl_c_to_the_command():
-    before = signal.getsignal(signal.SIGINT)
+def test_local_workers_leave_ctrl_c_to_the_command_and_run_no_profiler():
     with connect(1) as workers:
-        assert workers.executor.submit(signal.getsignal, signal.SIGINT).result() == signal.SIG_IGN
-        assert signal.getsignal(signal.SIGINT) == before
+        submit = workers.executor.submit
+        worker = submit(os.getpid).result()
+        os.kill(worker, signal.SIGINT)
+        assert signal.SIGINT in submit(signal.sigpending).result()
+        assert submit(dask.config.get, "distributed.worker.profile.enabled").result() is False
+    assert signal.SIGINT not in signal.pthread_sigmask(signal.SIG_BLOCK, [])
+
+
+def test_ctrl_c_while_a_local_cluster_starts(monkeypatch):
+    started = []
+
+    class Interrupted(distributed.LocalCluster):
+        def __init__(self, **options):
+            super().__init__(**options)
+            started.append(self)
+            os.kill(os.getpid(), signal.SIGINT)
+
+    monkeypatch.setattr(distributed, "LocalCluster", Interrupted)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt), connect(1):
+        pass
+    signal.signal(signal.SIGINT, handler)
+    assert started[0].status.name == "closed"
+
+
+@pytest.mark.parametrize(
+    "error",
+    [KeyError("gone"), EOFError("gone"), SystemExit(1), SystemExit("gone"), GeneratorExit()],
+)
+def test_only_a_refutation_has_status_1(cli, tmp_path, monkeypatch, error):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(Engine, "settled", fail)
+    run = cli("infer", write(tmp_path))
+    assert run.returncode == 3
+    assert "error: nothing was decided" in run.stderr
+    assert "Traceback" not in run.stderr
 
 
 @pytest.mark.parametrize(
