@@ -59,7 +59,9 @@ def locked_project(folder: Path, changed: dict[str, str]) -> Path:
 
 def test_lock_writes_the_committed_sample(tmp_path):
     assert proofs(write_project(tmp_path, FILES), lock=True)
-    assert (tmp_path / "proofs.lock").read_text("utf-8") == SAMPLE.read_text("utf-8")
+    assert (tmp_path / "proofs.lock").read_text("utf-8") == SAMPLE.with_stem("sample2").read_text(
+        "utf-8"
+    )
 
 
 def test_new_proofs_names_and_places_pass(tmp_path):
