@@ -16,7 +16,8 @@ from bpverify.core.drawing import Drawing, check_drawable
 from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath
 from bpverify.core.result import UNSERIALISED, Finding, Result, Verdict
-from bpverify.models.files.checkpoints import read_tensors, select_weights
+from bpverify.models.files.checkpoints import read_tensors
+from bpverify.models.files.selection import select_weights
 from bpverify.models.gather_update.layer import SHAPES, GatherUpdate, GatherUpdateTask, read_inputs
 from bpverify.models.gather_update.tampering import forward_doubt
 from bpverify.models.networks.implicit import ImplicitGraph, implicit_graph
@@ -64,9 +65,12 @@ def implicit(
         raise InputError(f"the threshold must not be negative, unlike {threshold}")
     if output is not None:
         check_drawable(output)
+    judged = []
     if not isinstance(source, GatherUpdate):
         with naming(source):
-            source = GatherUpdate.from_tensors(select_weights(read_tensors(source), SHAPES, key))
+            selection = select_weights(read_tensors(source), SHAPES, key)
+            source = GatherUpdate.from_tensors(selection.weights)
+        judged.append(Finding("Judged", str(selection)))
     layer = copy.deepcopy(source).cpu().double().requires_grad_(False)
     if inputs is None:
         task = GatherUpdateTask(layer.tokens, shipped_specification())
@@ -101,7 +105,7 @@ def implicit(
     return Implicit(
         verdict=verdict,
         summary=f"One round on this input's implicit graph {outcome} {difference:.2g}",
-        findings=tuple(findings),
+        findings=(*findings, *judged),
         rests_on=tuple(tag.theorem for tag in load_evidence().tags if tag.claim == _CLAIM),
         inputs={"beliefs": beliefs.tolist(), "pointers": pointers.tolist()},
         forward=forward.tolist(),

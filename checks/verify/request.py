@@ -11,8 +11,9 @@ from bpverify.checks.gather_update.check import Subject
 from bpverify.core.errors import InputError, concerning
 from bpverify.core.files import StrPath
 from bpverify.models.encoder.module import ENCODERS
-from bpverify.models.files.checkpoints import read_tensors, recorded_model, select_weights
+from bpverify.models.files.checkpoints import read_tensors, recorded_model
 from bpverify.models.files.loading import Model, Posed, load_weights, make_module, private_copy
+from bpverify.models.files.selection import select_weights
 from bpverify.models.files.user_code import load_object
 from bpverify.models.gather_update.layer import SHAPES, TASK, GatherUpdate
 from bpverify.models.gather_update.parts import as_gather_update
@@ -56,13 +57,14 @@ class Request:
 
     def _stored(self, tensors: Mapping[str, Tensor], recorded: str | None) -> Subject | Posed:
         if self.module is not None:
-            return self._live(load_weights(private_copy(self.module), tensors, self.key))
+            load_weights(module := private_copy(self.module), tensors, self.key)
+            return self._live(module)
         if recorded is not None and recorded in ENCODERS:
-            module = load_weights(make_module(recorded), tensors, self.key)
+            load_weights(module := make_module(recorded), tensors, self.key)
             return Posed(module, self.task or two_variable())
         if self.task is not None:
             raise InputError(f"task {self.task.name} needs the architecture: --model FILE.py:NAME")
-        layer = GatherUpdate.from_tensors(select_weights(tensors, SHAPES, self.key))
+        layer = GatherUpdate.from_tensors(select_weights(tensors, SHAPES, self.key).weights)
         return Subject(layer, layer)
 
     def _live(self, module: nn.Module, key: str | None = None) -> Subject | Posed:
@@ -73,7 +75,7 @@ class Request:
             reason = "its weights were read through a map, which says nothing of its forward"
             return Subject(as_gather_update(module, self.parts), module, reason)
         try:
-            weights = select_weights(module.state_dict(), SHAPES, key)
+            weights = select_weights(module.state_dict(), SHAPES, key).weights
         except InputError as error:
             advice = "for another architecture, give its --task, or its --part names"
             raise InputError(f"{error}; {advice}") from error

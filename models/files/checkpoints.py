@@ -1,8 +1,6 @@
-"""Checkpoints: atomic writing, and finding a model's tensors in what a training loop saved."""
+"""Checkpoints: atomic writing, and reading every tensor in what a training loop saved."""
 
 import io
-import re
-from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import safetensors.torch
@@ -14,16 +12,13 @@ from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath, write_atomically
 from bpverify.core.limits import Limit
 from bpverify.models.files.pickles import FILE_SIZE, StandIn, read_pickle
+from bpverify.models.files.training_state import Stored, is_training_dictionary
 
 NESTING = Limit(32, "levels of nesting")
 ENTRIES = Limit(1_000_000, "entries")
 
 _MODEL = "bpverify.model"
-_WRAPPERS = re.compile(r"(?<![^.])(?:module|_orig_mod)\.")
-_TRAINING_STATE = re.compile(
-    r"(^|_)(opt|optim\w*|sched\w*|scaler|rng|seed|lr|step|iter\w*|epoch|loss|mae|metric|history)s?"
-    r"($|[._])|^n_averaged$"
-)
+_HOLDERS = (Tensor, StandIn, dict, list, tuple)
 
 
 def write_checkpoint(module: nn.Module, path: StrPath, model: str | None = None) -> None:
@@ -70,73 +65,27 @@ def read_tensors(path: StrPath) -> dict[str, Tensor]:
 def _flatten(saved: object) -> dict[str, Tensor]:
     if isinstance(saved, StandIn):
         raise InputError(f"the pickle holds code (a whole {saved.name}); save a state_dict instead")
-    tensors: dict[str, Tensor] = {}
-    pending: list[tuple[tuple[str, ...], object]] = [((), saved)]
-    entries = 0
+    tensors, entries, opened = Stored(), 0, set()
+    pending: list[tuple[tuple[str, ...], object, bool]] = [((), saved, False)]
     while pending:
-        keys, value = pending.pop()
+        keys, value, training = pending.pop()
         if isinstance(value, Tensor):
-            if tensors.setdefault(name := ".".join(keys), value) is not value:
+            if tensors.setdefault(name := ".".join(keys), value) is not value and not training:
                 raise InputError(f"two tensors are named {name}")
+            if training and tensors[name] is value:
+                tensors.training.add(name)
+        elif isinstance(value, StandIn):
+            if value.is_array:
+                tensors.unread.add(".".join(keys))
+            elif id(value) not in opened:  # settings objects often refer to their parents
+                opened.add(id(value))
+                pending.append((keys, value.state, training))
         elif isinstance(value, dict | list | tuple):
+            training |= isinstance(value, dict) and is_training_dictionary(value)
             items = value.items() if isinstance(value, dict) else enumerate(value)
-            nested = [(k, v) for k, v in items if isinstance(v, Tensor | dict | list | tuple)]
+            nested = [(k, v) for k, v in items if isinstance(v, _HOLDERS)]
             entries += len(nested)
             NESTING.check(len(keys), "the checkpoint")
             ENTRIES.check(entries, "the checkpoint")
-            pending.extend(((*keys, str(key)), item) for key, item in nested)
+            pending.extend(((*keys, str(key)), item, training) for key, item in nested)
     return tensors
-
-
-def select_weights(
-    tensors: Mapping[str, Tensor], names: Collection[str], key: str | None = None
-) -> dict[str, Tensor]:
-    """The tensors called `names`, wherever they are nested, or under `key` if one is given.
-
-    The prefixes that DataParallel and `torch.compile` add are ignored. A further tensor among
-    the weights is refused, since it means a different architecture.
-    """
-    plain = {_WRAPPERS.sub("", name): tensor for name, tensor in tensors.items()}
-    if len(plain) < len(tensors):
-        raise InputError("the checkpoint holds its weights both with and without a wrapper prefix")
-    wanted = {_WRAPPERS.sub("", name): name for name in names}
-    found: dict[str, dict[str, Tensor]] = {}
-    for name, tensor in plain.items():
-        for start in (0, *(dot.end() for dot in re.finditer(r"\.", name))):
-            if name[start:] in wanted:
-                found.setdefault(name[:start], {})[wanted[name[start:]]] = tensor
-                break
-    if key is not None:
-        chosen = _WRAPPERS.sub("", f"{key}.") if key else ""
-        if chosen not in found:
-            raise InputError(f"no weights under the key {key!r}; found {_keys(found) or 'none'}")
-        found = {chosen: found[chosen]}
-    if not found:
-        held = ", ".join(sorted(plain)[:3]) + ", ..." if plain else "no tensors"
-        raise InputError(f"tensor {next(iter(names))} is missing; the checkpoint holds {held}")
-
-    most = max(map(len, found.values()))
-    fullest = {prefix: each for prefix, each in found.items() if len(each) == most}
-    prefix, weights = min(fullest.items())
-    if missing := [name for name in names if name not in weights]:
-        raise InputError(f"tensor {missing[0]} is missing")
-    if not all(_same(weights, other) for other in fullest.values()):
-        raise InputError(f"it holds several models ({_keys(fullest)}); choose one with --key")
-    others = tuple(other for other in found if not prefix.startswith(other))
-    for name in plain:
-        local = name.removeprefix(prefix)
-        beside = name.startswith(prefix) and not name.startswith(others)
-        if beside and local not in wanted and not _TRAINING_STATE.search(local.split(".")[0]):
-            raise InputError(f"tensor {name} is not part of this architecture")
-    return weights
-
-
-def _keys(prefixes: Collection[str]) -> str:
-    return ", ".join(sorted(repr(prefix.removesuffix(".")) for prefix in prefixes))
-
-
-def _same(first: Mapping[str, Tensor], second: Mapping[str, Tensor]) -> bool:
-    return first is second or all(
-        name in second and each.dtype == second[name].dtype and torch.equal(each, second[name])
-        for name, each in first.items()
-    )

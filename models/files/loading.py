@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from bpverify.core.errors import InputError
 from bpverify.models.encoder.module import ENCODERS
-from bpverify.models.files.checkpoints import select_weights
+from bpverify.models.files.selection import Selection, is_same, select_weights
 from bpverify.models.files.user_code import blamed_on, built, load_object
 from bpverify.models.tasks.task import Task
 
@@ -31,26 +31,35 @@ def make_module(model: Model) -> nn.Module:
         return private_copy(built(maker, nn.Module, "the model"))
 
 
-def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], key: str | None) -> nn.Module:
-    """Fill `module` from a checkpoint: in float64 if any weight is, and otherwise in float32."""
+def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], key: str | None) -> Selection:
+    """Fill `module` from a checkpoint: in float64 if any weight is, and otherwise in float32.
+
+    Returns what was taken, and what was left aside.
+    """
     state = module.state_dict(keep_vars=True)
     saved = [name for name in state if any(f".{each}".endswith(f".{name}") for each in tensors)]
     tied = {id(state[name]) for name in saved}  # safetensors keeps one name of a shared tensor
     names = [name for name in state if name in saved or id(state[name]) not in tied]
     if not names:
         raise InputError("the model has no weights to load")
-    weights = select_weights(tensors, names, key)
+    selection = select_weights(tensors, names, key)
+    weights, first_names = selection.weights, dict[int, str]()
     for name, tensor in weights.items():
         if tensor.shape != state[name].shape:
             shapes = f"{list(tensor.shape)}, expected {list(state[name].shape)}"
             raise InputError(f"tensor {name} has shape {shapes}")
         if tensor.isnan().any():
             raise InputError(f"tensor {name} holds NaN")
+        first = first_names.setdefault(id(state[name]), name)
+        if first != name and not is_same(tensor, weights[first]):
+            raise InputError(f"tensors {first} and {name} differ, but the model ties them")
     double = any(each.dtype == torch.float64 for each in weights.values())
     with blamed_on("loading the weights"):
         cast = module.double if double else module.float  # `to` would drop imaginary parts
-        cast().load_state_dict(weights, strict=False)
-    return module
+        unused = cast().load_state_dict(weights, strict=False).unexpected_keys
+    if unused:
+        raise InputError(f"the model saves tensor {unused[0]}, but does not load it")
+    return selection
 
 
 def float_types(module: nn.Module) -> set[torch.dtype]:

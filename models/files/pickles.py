@@ -44,9 +44,15 @@ _BUILT_BY_A_CALL = (
 
 
 class StandIn:
-    """Takes the place of an object, and drops its contents."""
+    """Takes the place of an object, and keeps its `state` as plain data, which can hold tensors."""
 
     name = ""
+    state: object = None
+
+    @property
+    def is_array(self) -> bool:
+        """Whether it stands for a NumPy array."""
+        return self.name.endswith(("multiarray._reconstruct", "numpy.ndarray"))
 
     def __new__(cls, *arguments: object) -> Self:
         return super().__new__(cls)
@@ -56,7 +62,7 @@ class StandIn:
             raise _holds_code(self.name)
 
     def __setstate__(self, state: object) -> None:
-        pass
+        self.state = state
 
 
 def _holds_code(name: str) -> InputError:
