@@ -1,5 +1,6 @@
 """The specification extracted from Lean: formulas, constants, constructions and invariants."""
 
+import itertools
 import json
 import operator
 from collections.abc import Callable, Mapping
@@ -117,7 +118,15 @@ def _construction(tensors: dict[str, Any], theorems: list[str], **parts: Any) ->
     def entries(nested: list[Any]) -> Any:
         return to_sympy(nested) if isinstance(nested[0], str) else [*map(entries, nested)]
 
-    arrays = {name: sympy.Array(entries(nested)) for name, nested in tensors.items()}
+    def array(tensor: list[Any] | dict[str, Any]) -> sympy.Array:
+        """From nested lists, or from a shape and the entries other than zero."""
+        if isinstance(tensor, list):
+            return sympy.Array(entries(tensor))
+        listed = {tuple(index): to_sympy(term) for index, term in tensor["entries"]}
+        indices = itertools.product(*map(range, tensor["shape"]))
+        return sympy.Array([listed.get(each, sympy.S.Zero) for each in indices], tensor["shape"])
+
+    arrays = {name: array(tensor) for name, tensor in tensors.items()}
     return Construction(arrays, tuple(theorems), parts)
 
 

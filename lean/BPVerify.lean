@@ -7,3 +7,4 @@ import BPVerify.Theorems.ForwardReals
 import BPVerify.Theorems.PhaseReals
 import BPVerify.Theorems.Reals
 import BPVerify.Theorems.SoftmaxReals
+import BPVerify.Theorems.StackReals

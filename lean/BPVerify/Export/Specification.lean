@@ -1,6 +1,7 @@
 import BPVerify.Export.Formulas
 import BPVerify.Export.Json
 import BPVerify.Export.Softmax
+import BPVerify.Export.Stack
 import BPVerify.Logic.Export
 import BPVerify.Theorems.Construction
 import BPVerify.Theorems.Forward
@@ -39,6 +40,13 @@ def formulas : Json := json% {
   entropySlope: $(Formula.entropySlope.json ``Formula.eval_entropySlope),
   forwardTerm: $(Formula.forwardTerm.json ``Formula.eval_forwardTerm),
   forwardBelief: $(Formula.forwardBelief.json ``Formula.eval_forwardBelief),
+  softplus: $(Formula.softplus.json ``Formula.eval_softplus),
+  errorStep: $(Formula.errorStep.json ``Formula.eval_errorStep),
+  messageSlope: $(Formula.messageSlope.json ``Formula.eval_messageSlope),
+  beliefError: $(Formula.beliefError.json ``Formula.eval_beliefError),
+  fixedPointError: $(Formula.fixedPointError.json ``Formula.eval_fixedPointError),
+  leakError: $(Formula.leakError.json ``Formula.eval_leakError),
+  floorError: $(Formula.floorError.json ``Formula.eval_floorError),
   addMessage: $(Formula.addMessage.json ``Formula.foldl_addMessage),
   scoreWeight: $(Formula.scoreWeight.json ``Formula.eval_maskedSoftmax)
 }
@@ -79,6 +87,7 @@ binarised, as nested pairs of input numbers. -/
 def sumProduct : Json := json% {
   theorems: $([``factorHead_eq_message, ``transformer_eq_sumProduct, ``transformer_eq_marginal,
     ``gate_messages, ``gate_binarise_exact]),
+  tree_theorems: $([``belief_eq_marginal, ``FactorGraph.beliefFrom_eq_marginal]),
   factor_head: { start: "entryScore", step: "addMessage", weight: "scoreWeight" },
   variable_update: { step: "addMessage", weight: "scoreWeight" },
   gates: { "and": "andBelief", "or": "orBelief", pool: "updateBelief" },
@@ -134,6 +143,8 @@ def print : MetaM Unit := do
       "gather-update": $gatherUpdate,
       "sum-product": $sumProduct,
       forward: $forward,
+      "message-passing": $Stack.specification,
+      errors: $Errors.specification,
       logic: $Logic.specification
     },
     invariants: $invariants,

@@ -97,7 +97,7 @@ theorem sum_assignments_pinned (distinct : l.Nodup) (mem : v ∈ l) {s : Nat} (l
       refine sum_congr fun t _ => ?_
       rw [ih later (by simpa [Ne.symm same] using mem), x.set_comm same]
 
-private theorem sum_assignments_set (fresh : v ∉ l) (s : Nat) (g : Assignment V → K) :
+theorem sum_assignments_set (fresh : v ∉ l) (s : Nat) (g : Assignment V → K) :
     ∑ y ∈ (assignments states l x), g (y.set v s) = sum (assignments states l (x.set v s)) g := by
   induction l generalizing x with
   | nil => simp

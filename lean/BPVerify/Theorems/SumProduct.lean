@@ -4,7 +4,7 @@ import BPVerify.SumProduct.Region
 import BPVerify.SumProduct.TransformerLemmas
 import BPVerify.SumProduct.Witnesses
 
-/-! # A transformer runs sum-product, which is exact on trees and not on loops -/
+/-! # Sum-product is exact on trees and not on loops, and can be written with softmax -/
 
 namespace BPVerify
 
@@ -86,14 +86,14 @@ variable [ExpField K] {G : FactorGraph K V F}
 /-- One softmax head over the rows of a factor's table is exactly that factor's sum-product
 message. A row's score is log f plus the logs of the incoming messages, rows with a zero are
 masked, and a row's value is the one-hot state of the receiving variable. -/
-@[proves "bp.implementation", corrects "bp.update_is_round"]
+@[corrects "bp.update_is_round"]
 theorem factorHead_eq_message (proper : G.Proper) {ν : Messages K V F}
     (nonneg : ∀ a v s, 0 ≤ ν a v s) : G.factorHead ν = G.toVariable ν :=
   factorHead_eq proper nonneg
 
 /-- On any factor graph with a positive partition function, t blocks of one feed-forward step and
-one attention step compute exactly t rounds of sum-product: the same messages and beliefs. -/
-@[proves "bp.implementation", proves "bp.layers_rounds"]
+one attention step compute exactly t rounds of sum-product: the same messages and beliefs. These
+steps have no weights; `Theorems/Stack.lean` has a transformer that does. -/
 theorem transformer_eq_sumProduct (proper : G.Proper) (t : Nat) :
     G.blocks t = G.messages t ∧ G.transformer t = G.belief t :=
   ⟨blocks_eq proper t, funext fun v => by
@@ -109,9 +109,8 @@ theorem variableUnit_eq_updateBelief {μ : Messages K V F} {v : Fin V} (binary :
   simp [variableUnit_eq nonneg, binary, normalise, List.range_succ, total, updateBelief,
     Lean.Grind.Semiring.add_comm]
 
-/-- On a tree of diameter at most d, the transformer with t ≥ d/2 blocks outputs the true marginal
-of every variable, whatever the arity of the factors. -/
-@[proves "bp.tree_exact", proves "bp.depth"]
+/-- On a tree of diameter at most d, t ≥ d/2 such blocks output the true marginal of every
+variable, whatever the arity of the factors. -/
 theorem transformer_eq_marginal (forest : G.IsForest) (proper : G.Proper)
     (diameter : G.DiameterAtMost d) (enough : d ≤ 2 * t) (v : Fin V) {s : Nat}
     (state : s < G.states v) : G.transformer t v s = G.marginal v s := by
