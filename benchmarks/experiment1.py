@@ -13,7 +13,7 @@ import bpverify
 from bpverify.bridge.claims import record_figure
 from bpverify.checks.verify.request import Request
 from bpverify.models.encoder.recipes import errors
-from bpverify.models.files.loading import Posed
+from bpverify.models.tasks.task_model import TaskModel
 
 COMMAND = "python -m benchmarks.experiment1 FOLDER"
 PUBLISHED_MAE, PUBLISHED_SIZE = 0.000752, 5000
@@ -21,8 +21,10 @@ OUTSIDE = {"below": (0.01, 0.05), "above": (1.0, 2.0)}
 
 
 @torch.no_grad()
-def mean_error(model: Posed, span: tuple[float, float]) -> float:
-    tables = model.task.within({"table": span}).sample(100_000, torch.Generator().manual_seed(1))
+def mean_error(model: TaskModel, span: tuple[float, float]) -> float:
+    tables = model.task.within({"table": span}).domain.sample_reals(
+        100_000, torch.Generator().manual_seed(1)
+    )
     return errors(model, tables).abs().mean().item()
 
 
@@ -32,7 +34,7 @@ def main(folder: Path, seconds: float) -> None:
             path = folder / f"{recipe}-{activation}-0.safetensors"
             if not path.exists():
                 bpverify.train("two-variable", path, recipe=recipe, activation=activation)
-            model = Request().subject(path)
+            model = Request().subject(path).model
             mae = mean_error(model, (0.05, 1.0))
             result = bpverify.verify(path, tighten=1.25, mechanism=True, time_limit=seconds)
             print(f"{recipe}, {activation}: MAE {mae:.3g}, {result.error}")
@@ -45,7 +47,7 @@ def main(folder: Path, seconds: float) -> None:
                 record(model, mae, result)
 
 
-def record(model: Posed, mae: float, result: bpverify.Verification) -> None:
+def record(model: TaskModel, mae: float, result: bpverify.Verification) -> None:
     size, inside = sum(each.numel() for each in model.parameters()), result.mechanism
     routing, swap = inside.routing[0], min(inside.interchange, key=lambda each: each.score)
     for claim, figure, agrees in (

@@ -19,8 +19,10 @@ import bpverify
 from benchmarks.verify import SHARED
 from bpverify.checks.bounds.branch_and_bound import Boxes, Goal, bracket
 from bpverify.checks.verify.request import Request
-from bpverify.models.files.loading import Posed, make_module
-from bpverify.models.tasks.task import two_variable
+from bpverify.core.deadline import Deadline
+from bpverify.models.files.loading import make_module
+from bpverify.models.tasks.builtin import two_variable
+from bpverify.models.tasks.task_model import TaskModel
 
 TOLERANCE, CUTS = 0.0566, 4
 
@@ -28,10 +30,10 @@ TOLERANCE, CUTS = 0.0566, 4
 class WrittenOut(nn.Module):
     """Model minus reference, in the operations that auto_LiRPA can load."""
 
-    def __init__(self, posed: Posed) -> None:
+    def __init__(self, judged: TaskModel) -> None:
         super().__init__()
-        self.net = posed.module
-        tokens = posed.task.encode(torch.cat([torch.zeros(1, 4), torch.eye(4)]), None).flatten(1)
+        self.net = judged.module
+        tokens = judged.task.encode(torch.cat([torch.zeros(1, 4), torch.eye(4)]), None).flatten(1)
         self.encode, self.sums, self.total = nn.Linear(4, 24), nn.Linear(4, 2), nn.Linear(4, 2)
         self.encode.weight.data, self.encode.bias.data = (tokens[1:] - tokens[0]).T, tokens[0]
         self.sums.weight.data = torch.tensor([[0.0, 0, 1, 1], [0, 1, 0, 1]])
@@ -73,7 +75,7 @@ class Crown:
     cell: Boxes
     batch: int = 64
     cases: int = 1
-    far: float = 8.0
+    cut_twice_above: float = 8.0
 
     def roots(self) -> Iterator[Boxes]:
         yield self.cell
@@ -100,20 +102,20 @@ class Crown:
 def main(count: int) -> None:
     torch.set_num_threads(1)
     request = Request(task=two_variable(), module=make_module(f"{SHARED}/stock_encoder.py:Net"))
-    posed = request.subject(SHARED / "stock_encoder.safetensors")
-    plain, tables = WrittenOut(posed).eval(), torch.rand(8, 4) + 0.05
-    wanted = posed.run(tables, tables[:, :0]) - posed.task.expected(tables, tables[:, :0])
+    judged = request.subject(SHARED / "stock_encoder.safetensors").model
+    plain, tables = WrittenOut(judged).eval(), torch.rand(8, 4) + 0.05
+    wanted = judged.run(tables, tables[:, :0]) - judged.task.expected(tables, tables[:, :0])
     torch.testing.assert_close(plain(tables), wanted)
     crown, width, totals = BoundedModule(plain, tables), 0.95 / CUTS, [0.0, 0.0]
     corners = torch.randint(CUTS, (count, 1, 4), generator=torch.Generator().manual_seed(0))
     for low in 0.05 + width * corners.double():
         start = time.process_time()
         ranges = {
-            name: (x, x + width) for name, x in zip(posed.task.box, low[0].tolist(), strict=True)
+            name: (x, x + width) for name, x in zip(judged.task.box, low[0].tolist(), strict=True)
         }
-        ours = bpverify.verify(posed.module, task=posed.task, ranges=ranges, tolerance=TOLERANCE)
+        ours = bpverify.verify(judged.module, task=judged.task, ranges=ranges, tolerance=TOLERANCE)
         middle = time.process_time()
-        goal = Goal(tolerance=TOLERANCE, ratio=0, slack=math.inf, deadline=math.inf)
+        goal = Goal(tolerance=TOLERANCE, ratio=0, slack=math.inf, deadline=Deadline())
         theirs = bracket(Crown(crown, Boxes(low, low + width, torch.zeros(1).long())), goal, 0.0)
         times = middle - start, time.process_time() - middle
         totals = [a + b for a, b in zip(totals, times, strict=True)]
@@ -121,7 +123,7 @@ def main(count: int) -> None:
         print(f"{theirs.verdict(TOLERANCE)} in {times[1]:.1f} s", flush=True)
     print(f"CPU time: {totals[0]:.1f} s beside {totals[1]:.1f} s, or {totals[1] / totals[0]:.0f}x")
     start = time.process_time()
-    whole = bpverify.verify(posed.module, task=posed.task, tolerance=TOLERANCE)
+    whole = bpverify.verify(judged.module, task=judged.task, tolerance=TOLERANCE)
     print(f"whole domain: {whole.verdict} in {time.process_time() - start:.0f} s;", end=" ")
     print(f"CROWN, extrapolated from the cells: {totals[1] * CUTS**4 / count:,.0f} s")
 

@@ -14,8 +14,8 @@ import bpverify
 from benchmarks.measure import command
 from bpverify.models.encoder.recipes import RECIPES
 from bpverify.models.files.checkpoints import write_checkpoint
-from bpverify.models.files.loading import Posed
-from bpverify.models.tasks.task import two_variable
+from bpverify.models.tasks.builtin import two_variable
+from bpverify.models.tasks.task_model import TaskModel
 from tests import modules
 
 SHARED = Path("../shared/checkpoints")
@@ -57,7 +57,7 @@ def encoder(folder: Path) -> None:
 
 def others(folder: Path) -> None:
     path, (descend, steps) = folder / "encoder.safetensors", RECIPES["published"]
-    model = Posed(modules.HandWritten(), two_variable())
+    model = TaskModel(modules.HandWritten(), two_variable())
     generator = torch.manual_seed(0)
     for part in model.modules():
         getattr(part, "reset_parameters", lambda: None)()

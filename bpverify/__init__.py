@@ -46,7 +46,6 @@ if TYPE_CHECKING:
     from bpverify.models.networks.builder import NetworkBuilder as NetworkBuilder
     from bpverify.models.networks.graph import Schedule as Schedule
     from bpverify.models.networks.reading import read_network as read_network
-    from bpverify.models.networks.task import network_task as network_task
     from bpverify.models.networks.transformer import NetworkTransformer as NetworkTransformer
     from bpverify.models.networks.transformer import compile_network as compile_network
     from bpverify.models.phase.attention import PhaseAttention as PhaseAttention
@@ -54,6 +53,8 @@ if TYPE_CHECKING:
     from bpverify.models.phase.transformer import PhaseBlock as PhaseBlock
     from bpverify.models.phase.transformer import PhaseClassifier as PhaseClassifier
     from bpverify.models.phase.transformer import PhaseTransformer as PhaseTransformer
+    from bpverify.models.tasks.networks import network_task as network_task
+    from bpverify.models.tasks.sequences import sequence_task as sequence_task
     from bpverify.models.tasks.task import Mechanism as Mechanism
     from bpverify.models.tasks.task import Task as Task
     from bpverify.models.training.train import train as train
@@ -100,7 +101,8 @@ _EXPORTS = {
     "NetworkBuilder": "models.networks.builder",
     "Schedule": "models.networks.graph",
     "read_network": "models.networks.reading",
-    "network_task": "models.networks.task",
+    "sequence_task": "models.tasks.sequences",
+    "network_task": "models.tasks.networks",
     "NetworkTransformer": "models.networks.transformer",
     "compile_network": "models.networks.transformer",
     "logic_classify": "checks.logic.classify",

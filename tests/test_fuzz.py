@@ -28,7 +28,7 @@ from bpverify.models.networks.bif import parse_bif
 from bpverify.models.networks.claimed import read_claimed
 from bpverify.models.networks.evidence import file_batches
 from bpverify.models.networks.uai import parse_uai
-from bpverify.models.tasks.task import two_variable
+from bpverify.models.tasks.builtin import two_variable
 from tests import layers
 from tests.models.networks.test_reading import JAVABAYES, UAI, XML
 from tests.modules import Pool, StockLayer

@@ -21,16 +21,31 @@ from bpverify.core.errors import InputError
 
 
 def verify(
-    checkpoints: Annotated[list[Path], typer.Argument(help="safetensors or torch.save files.")],
+    checkpoints: Annotated[
+        list[Path], typer.Argument(help="safetensors or torch.save files, or Hugging Face folders.")
+    ],
     task: Annotated[
         str | None,
         typer.Option(
             help="gather-update (the default), two-variable, update-belief, FILE.py:NAME, "
-            "or a Bayesian network's file."
+            "a hidden Markov model's JSON file, or a Bayesian network's file."
         ),
     ] = None,
     model: Annotated[
         str | None, typer.Option(metavar="FILE.py:NAME", help="Makes the module to load into.")
+    ] = None,
+    length: Annotated[
+        int | None, typer.Option(help="For a hidden Markov model: the number of tokens.")
+    ] = None,
+    observe: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="A,B,...", help="For a network: the variables that the model is given."
+        ),
+    ] = None,
+    query: Annotated[
+        list[str] | None,
+        typer.Option(metavar="C,...", help="Those that it gives logits for. Default: all others."),
     ] = None,
     tolerance: Annotated[
         float | None, typer.Option(help="The largest error allowed. Default: 0.01.")
@@ -75,6 +90,9 @@ def verify(
     options: dict[str, Any] = dict(  # noqa: C408
         task=task,
         model=model,
+        length=length,
+        observe=observe,
+        query=query,
         tolerance=tolerance,
         tighten=tighten,
         ranges={name: _span(name, text) for name, text in assignments("--range", ranges).items()},

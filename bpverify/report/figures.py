@@ -8,6 +8,9 @@ from matplotlib.figure import Figure
 
 from bpverify.core.files import StrPath, output_format, write_atomically
 
+FOUND, PROVEN, LIMIT = "#cf222e", "#0969da", "0.4"
+"""The colours of what runs found, of what is proven, and of the tolerance."""
+
 _FORMATS = ("png", "svg", "pdf")
 
 

@@ -13,6 +13,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from bpverify.core.deadline import Deadline
 from bpverify.core.progress import stage
 from bpverify.core.result import UNSERIALISED, Verdict
 
@@ -75,7 +76,7 @@ class Problem(Protocol):
         """How many boxes `roots` yields. All have the same ranges."""
 
     @property
-    def far(self) -> float:
+    def cut_twice_above(self) -> float:
         """A box whose bound is this many times too high is cut twice before it is bounded."""
 
     def roots(self) -> Iterable[Boxes]:
@@ -84,7 +85,7 @@ class Problem(Protocol):
     def bound(self, boxes: Boxes, goal: float) -> tuple[Tensor, Tensor]:
         """A proven bound on the error in each box, and how much [box, axis] a cut would help.
 
-        A bound that is below `goal` need not be tight.
+        A bound that is below `goal` need not be tight. It may raise TimeoutError.
         """
 
     def cut_points(self, boxes: Boxes) -> Tensor:
@@ -101,7 +102,7 @@ class Goal:
     tolerance: float
     ratio: float
     slack: float
-    deadline: float  # on the clock of time.monotonic
+    deadline: Deadline
 
     def target(self, lower: float, floor: float) -> float:
         """The bound worth working for, when no splitting can bring it below `floor`."""
@@ -205,17 +206,24 @@ def bracket(problem: Problem, goal: Goal, lower: float) -> ErrorBounds:
     floor, start, history = 0.0, time.monotonic(), []
 
     def bound(boxes: Boxes, target: float) -> tuple[Tensor, Tensor]:
-        upper, looseness = problem.bound(boxes, target)
+        try:
+            upper, looseness = problem.bound(boxes, target)
+        except TimeoutError:  # nothing is learned of these boxes, so they keep any bound they had
+            upper, looseness = (
+                torch.full_like(boxes.case, math.inf, dtype=torch.float64),
+                boxes.lo * 0,
+            )
         return upper.nan_to_num(math.inf, math.inf), looseness.float().nan_to_num(0.0)
 
     def probe(worst: Boxes) -> None:
         nonlocal lower, floor
         lower = problem.attack(worst[:_ATTACKED])
-        floor = max(floor, bound(worst[:_PROBED].centres(), floor)[0].max().item())
+        at_points = bound(worst[:_PROBED].centres(), floor)[0]
+        floor = floor if goal.deadline.passed else max(floor, at_points.max().item())
 
     with stage("Bounding the error") as advance:
         for boxes in problem.roots():
-            if lower > goal.tolerance or time.monotonic() > goal.deadline:
+            if lower > goal.tolerance or goal.deadline.passed:
                 return ErrorBounds(lower=lower, upper=None)
             bounds, looseness = bound(boxes, goal.target(lower, floor))
             if bounds.max() > max(goal.target(lower, floor), 1.5 * frontier.worst_open):
@@ -225,7 +233,7 @@ def bracket(problem: Problem, goal: Goal, lower: float) -> ErrorBounds:
 
         for turn in itertools.count():
             upper, target = frontier.worst_open, goal.target(lower, floor)
-            exhausted = time.monotonic() > goal.deadline or frontier.size > OPEN_BOXES_LIMIT
+            exhausted = goal.deadline.passed or frontier.size > OPEN_BOXES_LIMIT
             history.append((time.monotonic() - start, lower, max(upper, frontier.closed)))
             if upper <= target or lower > goal.tolerance or exhausted:
                 break
@@ -234,12 +242,9 @@ def bracket(problem: Problem, goal: Goal, lower: float) -> ErrorBounds:
             worst = frontier.pop(target)
             if turn < _PROBE_EVERY or turn % _PROBE_EVERY == 0:
                 probe(worst.boxes)
-            if not worst.boxes.lo.shape[1]:  # with no real input there is nothing to cut
-                frontier.push(worst, math.inf)
-                continue
             halves = worst.halved(problem)
-            far = halves.upper > problem.far * target
-            halves = _Bounded.join([halves[~far], halves[far].halved(problem)])
+            again = halves.upper > problem.cut_twice_above * target
+            halves = _Bounded.join([halves[~again], halves[again].halved(problem)])
             target = goal.target(lower, floor)
             bounds, looseness = bound(halves.boxes, target)
             bounds = bounds.minimum(halves.upper)

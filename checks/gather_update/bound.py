@@ -14,7 +14,7 @@ from bpverify.checks.gather_update.attention import Attention, Effort, batch_siz
 from bpverify.checks.gather_update.readout import clamp_slots, line_gap, mean_slope, output_gap
 from bpverify.checks.gather_update.reference import LogOddsForm
 from bpverify.checks.gather_update.rounding import Rounding
-from bpverify.checks.gather_update.search import Search
+from bpverify.checks.gather_update.search import LayerSearch
 from bpverify.checks.gather_update.tables import Tables, by_group
 
 _FINE_BATCH = 512
@@ -44,8 +44,8 @@ class _Slots:
         elsewhere = attention.elsewhere
         slope = torch.einsum("sh,hkb->skb", tables.value[..., 0], 1 - elsewhere.middle)
         slope[:, 0] += tables.direct[:, :1]
-        pull = slope.abs().gather(1, owner.expand(2, -1, -1))
-        swapped = pull[0, 1] + pull[1, 0] > pull[0, 0] + pull[1, 1]
+        weight = slope.abs().gather(1, owner.expand(2, -1, -1))
+        swapped = weight[0, 1] + weight[1, 0] > weight[0, 0] + weight[1, 1]
         target = torch.stack([swapped, ~swapped]).long()
         chosen = owner.gather(0, target)
         belief = Interval(named.lo.gather(0, chosen), named.hi.gather(0, chosen))
@@ -70,19 +70,19 @@ class _Slots:
         above, below = attention.most(torch.cat([direction, -direction]), effort).chunk(2)
         return Interval(base - below - radius, base + above + radius)
 
-    def pulled(
-        self, pull: Tensor, cells: Interval, remainder: Interval, noise: Tensor, effort: Effort
+    def weighted(
+        self, weight: Tensor, cells: Interval, remainder: Interval, noise: Tensor, effort: Effort
     ) -> Interval:
-        """The range [cell, cell, box] of Σ pull·(u − line), for `pull` [cell, slot, box] ≥ 0.
+        """The range [cell, cell, box] of Σ weight·(u − line), for `weight` [cell, slot, box] ≥ 0.
 
         The line passes through the middle of `remainder`, which includes rounding up to `noise`.
-        One key's state moves both slots, so as much of each pull as lies along their common
+        One key's state moves both slots, so as much of each weight as lies along their common
         direction is bounded jointly, and only the rest slot by slot.
         """
-        common = pull.amax(0)
+        common = weight.amax(0)
         joint = self.remainder(common[None], effort)[0] - (common * remainder.middle).sum(0)
         joint = joint.widened((common * noise).sum(0))
-        first, second = pull[:, None, 0], pull[None, :, 1]
+        first, second = weight[:, None, 0], weight[None, :, 1]
         share = (first / common[0]).minimum(second / common[1])
         crossed = (cells - self.belief.middle) * self.cross.flip(0)
         on_first, on_second = crossed[None, :, 1], crossed[:, None, 0]
@@ -102,8 +102,8 @@ class GatherUpdateProblem:
     reference: LogOddsForm
     domain: Interval
     clamp: float
-    search: Search
-    far: float = math.inf
+    search: LayerSearch
+    cut_twice_above: float = math.inf
 
     @property
     def batch(self) -> int:
@@ -121,7 +121,7 @@ class GatherUpdateProblem:
 
     def attack(self, boxes: Boxes) -> float:
         """Climb from these boxes, and return the worst error found so far."""
-        return self.search.from_boxes(boxes)
+        return self.search.from_states(boxes)
 
     def cut_points(self, boxes: Boxes) -> Tensor:
         """Beliefs are halved in log-odds."""
@@ -140,6 +140,8 @@ class GatherUpdateProblem:
         ):
             above = (~(upper <= goal) & eligible).nonzero()[:, 0]
             for part in above.split(batch) if len(above) else ():
+                if self.search.goal.deadline.passed:
+                    break
                 tighter, looseness[part] = self._bound(boxes[part], effort)
                 upper[part] = upper[part].fmin(tighter)
         return upper, looseness
@@ -167,7 +169,7 @@ class GatherUpdateProblem:
             slope = mean_slope(line, off_line, values, clamped) * weight
             on_line = on_line.widened(slope.radius * off_line)
             gap = gap.meet(
-                _pairs(on_line) + slots.pulled(slope.middle, cells, remainder, noise, effort)
+                _pairs(on_line) + slots.weighted(slope.middle, cells, remainder, noise, effort)
             )
 
         wanted_bias = Interval.outward(*weight.new_tensor([self.reference.bias] * 2))

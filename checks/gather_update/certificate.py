@@ -1,8 +1,8 @@
 """Certificates of gather-update layers: writing one, and checking one against a checkpoint."""
 
-import time
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from bpverify.bridge.certificate import (
     FILE_SIZE,
+    SOUNDNESS,
     ExactWeights,
     Integers,
     certificate_text,
@@ -18,8 +19,10 @@ from bpverify.bridge.certificate import (
     stated_tolerance,
 )
 from bpverify.checks.gather_update.tables import exact_weights, features
+from bpverify.checks.verify.engine import Claim
 from bpverify.checks.verify.explanation import rounded_up
 from bpverify.checks.verify.outcome import Certificate
+from bpverify.core.deadline import Deadline
 from bpverify.core.errors import InputError
 from bpverify.core.files import write_atomically
 from bpverify.core.limits import Limit
@@ -54,18 +57,20 @@ def integer_weights(layer: GatherUpdate) -> ExactWeights:
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
-    """What a certificate is to say, and whether its file is still to be written."""
-
+class _Statement:
     path: Path
     weights: ExactWeights
     tolerance: Fraction | None  # None if the file is about other weights
     new: bool
 
+    def claim(self) -> Claim:
+        tolerance = None if self.tolerance is None else float(self.tolerance)
+        return Claim(tolerance, self.new, partial(_settle, self), SOUNDNESS)
+
 
 def claim_to_write(layer: GatherUpdate, path: Path, tolerance: float) -> Claim:
     """The claim that a new certificate makes. Its tolerance is the decimal that the user typed."""
-    return Claim(path, integer_weights(layer), Fraction(repr(tolerance)), new=True)
+    return _Statement(path, integer_weights(layer), Fraction(repr(tolerance)), new=True).claim()
 
 
 def read_claim(layer: GatherUpdate, path: Path) -> Claim:
@@ -74,14 +79,14 @@ def read_claim(layer: GatherUpdate, path: Path) -> Claim:
     try:
         FILE_SIZE.check(path.stat().st_size, "the file")
         text = path.read_text(encoding="utf-8-sig")
-        return Claim(path, weights, stated_tolerance(text, weights), new=False)
+        return _Statement(path, weights, stated_tolerance(text, weights), new=False).claim()
     except (InputError, UnicodeError) as error:
         raise InputError(f"{path}: {error}") from error
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
 
 
-def settle(claim: Claim, timeout: float) -> Certificate:
+def _settle(claim: _Statement, deadline: Deadline) -> Certificate:
     """Have Lean's kernel check the claim. A new certificate is written only once it has passed."""
 
     def outcome(verdict: Verdict, detail: str) -> Certificate:
@@ -91,15 +96,14 @@ def settle(claim: Claim, timeout: float) -> Certificate:
     if claim.tolerance is None:
         return outcome(Verdict.REFUTED, "it does not hold this checkpoint's weights")
     failure = Verdict.UNDECIDED if claim.new else Verdict.REFUTED
-    deadline = time.monotonic() + timeout
     try:
-        objection = kernel_objection(claim.weights, claim.tolerance, timeout)
+        objection = kernel_objection(claim.weights, claim.tolerance, deadline.left)
         if objection is None:
             if claim.new:
                 write_atomically(claim.path, certificate_text(claim.weights, claim.tolerance))
             bound = f"{float(claim.tolerance):g}"
             return outcome(Verdict.PROVED, f"Lean's kernel confirms an error of at most {bound}")
-        reach = checker_bound(claim.weights, deadline - time.monotonic())
+        reach = checker_bound(claim.weights, deadline.left)
     except TimeoutError:
         return outcome(Verdict.UNDECIDED, "time ran out before Lean finished")
     if reach is None:

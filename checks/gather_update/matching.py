@@ -15,15 +15,23 @@ from torch import Tensor
 from bpverify.bridge.specification import Invariant
 from bpverify.checks.bounds.intervals import Interval
 from bpverify.checks.gather_update.attention import Attention, whole_domain
+from bpverify.checks.gather_update.parts import Ffn, LayerMatch, Routing, Transport
 from bpverify.checks.gather_update.tables import Tables, by_group
-from bpverify.checks.verify.outcome import Ffn, Routing, Transport, WeightMatch
+from bpverify.core.deadline import Deadline
 from bpverify.core.progress import stage
 
 
 def match_weights(
-    tables: Tables, domain: Interval, invariants: Mapping[str, Invariant], tolerance: float
-) -> WeightMatch:
-    """Measure each part's deviation, and judge it by its stability theorem at `tolerance`."""
+    tables: Tables,
+    domain: Interval,
+    invariants: Mapping[str, Invariant],
+    tolerance: float,
+    deadline: Deadline,
+) -> LayerMatch:
+    """Measure each part's deviation, and judge it by its stability theorem at `tolerance`.
+
+    If time runs out, the wirings so far can still show a mismatch, but not a match.
+    """
 
     def expected(part: str, name: str) -> Tensor:
         return tables.weight.new_tensor([*map(float, invariants[part].expected[name])])
@@ -54,7 +62,7 @@ def match_weights(
     sign = torch.ones_like(gain).where(gain >= 0, -1.0)
     cross = other.abs().maximum(tables.direct[:, 0].abs())
 
-    stray, (token, *pointers), constant = _over_all_wirings(tables, domain)
+    stray, (token, *pointers), constant, complete = _over_wirings(tables, domain, deadline)
     offsets = sign * torch.stack([constant.lo, constant.hi]) + (1 - sign) / 2
     offset = offsets.gather(0, (offsets - expected("transport", "offset")).abs().argmax(0, True))[0]
 
@@ -77,14 +85,22 @@ def match_weights(
         **judged("ffn", weight=weight, bias=tables.bias),
     )
     match = routing.match and transport.match and ffn.match
-    return WeightMatch(match=match, routing=routing, transport=transport, ffn=ffn)
+    return LayerMatch(
+        match=None if match and not complete else match,
+        routing=routing,
+        transport=transport,
+        ffn=ffn,
+    )
 
 
-def _over_all_wirings(tables: Tables, domain: Interval) -> tuple[Tensor, list[int], Interval]:
+def _over_wirings(
+    tables: Tables, domain: Interval, deadline: Deadline
+) -> tuple[Tensor, list[int], Interval, bool]:
     """The most attention off target, its query state, and each slot's range without beliefs.
 
     That range is taken with each head wholly on its target, since a trained layer cancels a
     target's position against the pointer that names it.
+    The flag says whether all wirings were seen.
     """
     value = by_group(tables.value)  # [slot, head, group, n]
     free = Interval(*(end.sum(-1)[..., None] for end in value[:, :, 1:].aminmax(dim=-1)))
@@ -108,5 +124,7 @@ def _over_all_wirings(tables: Tables, domain: Interval) -> tuple[Tensor, list[in
             copied = own.where(target == states[:, 0], copied)
             direct = tables.direct[:, own_features].sum(1) + tables.read_bias[:, None]
             ranges += [(copied.lo.sum(1) + direct).amin(1), (copied.hi.sum(1) + direct).amax(1)]
-            advance(boxes.case[-1].item() / tables.tokens**3, "")
-    return worst, worst_state, Interval(*torch.stack(ranges).aminmax(dim=0))
+            advance(done := (boxes.case[-1].item() + 1) / tables.tokens**3, "")
+            if deadline.passed:
+                break
+    return worst, worst_state, Interval(*torch.stack(ranges).aminmax(dim=0)), done == 1

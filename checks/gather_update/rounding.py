@@ -11,7 +11,6 @@ each product and k − 1 partial sums. No partial sum exceeds the total of the t
 """
 
 import math
-import time
 from dataclasses import dataclass
 
 import torch
@@ -19,6 +18,7 @@ from torch import Tensor
 
 from bpverify.checks.bounds.intervals import LIBRARY_ULPS, compounded, unit_roundoff
 from bpverify.checks.gather_update.tables import by_group, exact_weights, features
+from bpverify.core.deadline import Deadline
 from bpverify.models.gather_update.layer import GatherUpdate
 
 _CHUNK = 2**20
@@ -61,7 +61,7 @@ class Rounding:
 
 
 def bound_rounding(
-    layer: GatherUpdate, beliefs: tuple[float, float], deadline: float
+    layer: GatherUpdate, beliefs: tuple[float, float], deadline: Deadline
 ) -> Rounding | None:
     """The layer's rounding for beliefs in a range within [0, 1]. None if it could overflow.
 
@@ -148,7 +148,9 @@ def _extent(table: Tensor, beliefs: tuple[float, float]) -> Tensor:
     return torch.stack(ends).abs().amax(0)
 
 
-def _largest(table: Tensor, mix: Tensor, beliefs: tuple[float, float], deadline: float) -> Tensor:
+def _largest(
+    table: Tensor, mix: Tensor, beliefs: tuple[float, float], deadline: Deadline
+) -> Tensor:
     """The most [k] that |t| @ `mix` [c, k] can be, where t sums a token's rows of `table`.
 
     `mix` is not negative, so this is convex in t: it peaks with the belief at an end, and it
@@ -160,8 +162,7 @@ def _largest(table: Tensor, mix: Tensor, beliefs: tuple[float, float], deadline:
     most = mix.new_zeros(mix.shape[1])
     for some_pairs in pairs.split(max(_CHUNK // table.shape[1], 1)):
         for some_starts in starts.split(max(_CHUNK // some_pairs.numel(), 1)):
-            if time.monotonic() > deadline:
-                raise TimeoutError
+            deadline.check()
             most = most.maximum(((some_starts[:, None] + some_pairs).abs_() @ mix).amax((0, 1)))
     return most
 

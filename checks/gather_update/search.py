@@ -5,16 +5,20 @@ counts as an error, so whatever is reported replays.
 """
 
 import itertools
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from bpverify.checks.bounds.branch_and_bound import Boxes
+from bpverify.bridge.specification import Specification
+from bpverify.checks.bounds.branch_and_bound import Boxes, Goal
+from bpverify.checks.bounds.search import Search
+from bpverify.checks.bounds.worst_case import ErrorSlice, output_errors
 from bpverify.checks.gather_update.attention import owners
 from bpverify.checks.gather_update.tables import Tables, by_group
-from bpverify.checks.verify.outcome import ErrorSlice, WorstCase, output_errors
+from bpverify.checks.verify.engine import Subject
 from bpverify.models.gather_update.layer import GatherUpdateTask
 
 _CLIMBERS = 16
@@ -40,38 +44,51 @@ class _Candidates:
 
 
 @dataclass(kw_only=True)
-class Search:
-    """Keeps the worst input found so far."""
+class LayerSearch(Search):
+    """The common search, with candidates that the tables propose."""
 
-    model: Callable[[Tensor, Tensor], Tensor]
-    dtype: torch.dtype
-    width: int
     tables: Tables
     task: GatherUpdateTask
-    generator: torch.Generator
-    worst: WorstCase = field(init=False)
+    width: int
     _tried: set[int] = field(default_factory=set)
 
+    @classmethod
+    def of(cls, subject: Subject, goal: Goal, specification: Specification, seed: int) -> Self:
+        """For a subject that has a layer."""
+        assert subject.layer is not None
+        return cls(
+            model=subject.model,
+            goal=goal,
+            seed=seed,
+            tables=Tables.of(subject.layer),
+            task=GatherUpdateTask(subject.layer.tokens, specification),
+            width=len(subject.layer.embed["belief"]),
+        )
+
     def __post_init__(self) -> None:
-        beliefs, pointers = self.task.sample(1, self.generator)
-        self.worst = self._replay(beliefs, pointers)
+        super().__post_init__()
+        self.batch = max(_ACTIVATIONS // (self.task.tokens * max(self.task.tokens, self.width)), 1)
 
     def at_random(self, count: int) -> float:
         """Try about `count` random outputs of the model, then climb from the worst."""
         n = self.task.tokens
         beliefs, pointers = self.task.sample(count // n + 1, self.generator, on_ends=0.7)
-        errors, query = self._run(beliefs, pointers).max(1)
-        best = errors.argsort(descending=True)[:_CLIMBERS]
-        return self._climb(_Candidates(beliefs, pointers, query)[best])
+        with suppress(TimeoutError):
+            errors, query = self.errors(beliefs, pointers.flatten(1)).max(1)
+            best = errors.argsort(descending=True)[:_CLIMBERS]
+            self._climb_tables(_Candidates(beliefs, pointers, query)[best])
+        return self.worst.error
 
-    def from_boxes(self, boxes: Boxes) -> float:
+    def from_states(self, boxes: Boxes) -> float:
         """Climb from each query state among `boxes` that has not been tried yet."""
         fresh = {c: k for k, c in enumerate(boxes.case.tolist()) if c not in self._tried}
         if fresh:
             self._tried.update(fresh)
             starts = self._starts(boxes[torch.tensor(list(fresh.values()))])
-            self._run(starts.beliefs, starts.pointers)  # rounding is invisible to the tables
-            self._climb(starts[self._errors(starts).argsort(descending=True)[:_CLIMBERS]])
+            with suppress(TimeoutError):
+                self.errors(starts.beliefs, starts.pointers.flatten(1))  # tables do not round
+                best = self._errors(starts).argsort(descending=True)[:_CLIMBERS]
+                self._climb_tables(starts[best])
         return self.worst.error
 
     def error_slice(self) -> ErrorSlice:
@@ -115,21 +132,23 @@ class Search:
             torch.cat(beliefs), torch.cat(pointers), states[:, 0].repeat(len(beliefs))
         )
 
-    def _climb(self, candidates: _Candidates) -> float:
+    def _climb_tables(self, candidates: _Candidates) -> None:
         """Move the named tokens, and the rest as one; then each token of the best candidate."""
         tokens = torch.arange(self.task.tokens, device=candidates.query.device)
-        for _ in range(2):
-            for group in (3, 1, 2, 0):
-                named = candidates.named()[..., None] == tokens
-                moved = named[:, group] if group < 3 else ~named.any(1)
-                candidates = self._move(candidates, moved)
-        errors = self._errors(candidates)
-        if errors.max() > 0.9 * self.worst.error:
-            candidates = candidates[errors.argmax()[None]]
-            for token in (*tokens, *candidates.named()[0]):
-                candidates = self._move(candidates, (tokens == token)[None])
-        self._run(candidates.beliefs, candidates.pointers)
-        return self.worst.error
+        with suppress(TimeoutError):  # what has been reached is still worth a run
+            for _ in range(2):
+                for group in (3, 1, 2, 0):
+                    named = candidates.named()[..., None] == tokens
+                    moved = named[:, group] if group < 3 else ~named.any(1)
+                    candidates = self._move(candidates, moved)
+            errors = self._errors(candidates)
+            if errors.max() > 0.9 * self.worst.error:
+                candidates = candidates[errors.argmax()[None]]
+                for token in (*tokens, *candidates.named()[0]):
+                    candidates = self._move(candidates, (tokens == token)[None])
+        best = candidates[self._errors(candidates).argmax()[None]]
+        self.consider(best.beliefs, best.pointers.flatten(1))
+        self.errors(candidates.beliefs, candidates.pointers.flatten(1))
 
     def _move(self, start: _Candidates, moved: Tensor) -> _Candidates:
         """Give the tokens in `moved` [candidate, n] their best pointers, then their best belief."""
@@ -144,6 +163,7 @@ class Search:
         return self._best(start, beliefs, start.pointers[:, None].expand(-1, len(steps), -1, -1))
 
     def _best(self, start: _Candidates, beliefs: Tensor, pointers: Tensor) -> _Candidates:
+        self.goal.deadline.check()
         options = _Candidates(beliefs, pointers, start.query[:, None].expand(beliefs.shape[:2]))
         best = self._errors(options).argmax(1)
         return options[torch.arange(len(best), device=best.device), best]
@@ -171,23 +191,3 @@ class Search:
         clamp = float(self.task.specification.constants["clamp"])
         output = (slots.logit(clamp) @ tables.weight + tables.bias).sigmoid()
         return output_errors(output, self.task.pool(first, second))
-
-    def _run(self, beliefs: Tensor, pointers: Tensor) -> Tensor:
-        """The model's own errors [input, n]. A new worst case is replayed alone, and kept."""
-        n = self.task.tokens
-        step = max(_ACTIVATIONS // (n * max(n, self.width)), 1)
-        parts = zip(beliefs.to(self.dtype).split(step), pointers.split(step), strict=True)
-        output = torch.cat([self.model(*part) for part in parts])
-        errors = output_errors(output, self.task.reference(beliefs, pointers))
-        error, index = errors.amax(1).max(0, keepdim=True)
-        if error > self.worst.error:
-            found = self._replay(beliefs[index], pointers[index])
-            self.worst = max(self.worst, found, key=lambda case: case.error)
-        return errors
-
-    def _replay(self, beliefs: Tensor, pointers: Tensor) -> WorstCase:
-        return WorstCase.among(
-            {"beliefs": beliefs[0].tolist(), "pointers": pointers[0].tolist()},
-            self.model(beliefs.to(self.dtype), pointers)[0],
-            self.task.reference(beliefs, pointers)[0],
-        )

@@ -12,9 +12,15 @@ from torch import Tensor
 from bpverify.checks.bounds.branch_and_bound import Boxes
 from bpverify.checks.modules import functions, rules
 from bpverify.checks.modules.forms import Basis, Form
-from bpverify.checks.modules.program import Program
+from bpverify.checks.modules.program import Program, capture_program
 from bpverify.checks.modules.rules import UnsupportedError
+from bpverify.core.deadline import Deadline
 from bpverify.core.resumable import fingerprint
+from bpverify.models.capture.capture import Sampler
+from bpverify.models.capture.graph import CaptureError
+from bpverify.models.files.loading import float_types
+from bpverify.models.tasks.references import Code, Formulas
+from bpverify.models.tasks.task_model import TaskModel
 
 _SHARD_ELEMENTS, _LEAST_TENSOR, _GPU_FACTOR = 6144, 24, 64
 
@@ -40,7 +46,7 @@ def enclose(expression: sympy.Expr, known: dict[object, Form], basis: Basis) -> 
     if expression.is_number and expression.is_extended_real:
         number = torch.tensor(float(expression.evalf(30)), dtype=torch.float64, device=basis.device)
         form = basis.exactly(number)
-        form = form.widened(basis.error(0) * form.size)
+        form = form.widened(basis.error(0) * form.size + torch.finfo(basis.dtype).tiny)
     elif expression.is_Pow:
         base, exponent = expression.args
         exact = exponent.is_Number and (2 * sympy.Rational(exponent)).is_Integer
@@ -65,12 +71,12 @@ class Bounder:
     """All that a worker needs to bound boxes. The program returns the judged outputs."""
 
     program: Program
-    names: tuple[str, ...]  # the real inputs, then the discrete ones
-    references: tuple[sympy.Expr, ...]
+    reference: Formulas | Program
     cases: Tensor  # [case, discrete input]
     widths: Tensor  # [real input]: of the whole domain
     dtype: torch.dtype
     device: torch.device
+    deadline: Deadline
 
     @property
     def shard(self) -> int:
@@ -80,17 +86,16 @@ class Bounder:
 
     def fingerprint(self) -> str | None:
         """A hash of all that a bound depends on. None if a user's rule is part of that."""
-        if any(not rule.__module__.startswith("bpverify.") for rule in self.program.rules.values()):
-            return None
-        task = (self.names, sympy.srepr(self.references), self.cases.tolist(), self.widths.tolist())
-        return fingerprint(self.program.fingerprint(), task, self.dtype)
+        parts = self.program.fingerprint(), self.reference.fingerprint()
+        domain = self.cases.tolist(), self.widths.tolist()
+        return fingerprint(parts, domain, self.dtype) if all(parts) else None
 
     @torch.no_grad()
     def outputs_at(self, reals: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         """The range [1, judged output] of every evaluation at one input [1, real input]."""
         point = reals.to(self.device)
         variables = Basis(reals.shape[1], 1, self.dtype, self.device).variables(point, point)
-        lo, hi = self.program.run(variables, choices.to(self.device)).range()
+        lo, hi = self.program.run(variables, choices.to(self.device), self.deadline).range()
         return lo.flatten(1).cpu(), hi.flatten(1).cpu()
 
     @torch.no_grad()
@@ -100,23 +105,66 @@ class Bounder:
         choices = self.cases[case].to(self.device)
         count, inputs = boxes.lo.shape
         basis = Basis(inputs, count, self.dtype, self.device)
-        reals = basis.variables(boxes.lo.to(self.device), boxes.hi.to(self.device))
-        known: dict[object, Form] = dict(
-            zip(self.names, [*_columns(reals), *map(basis.exactly, choices)], strict=True)
-        )
-        outputs = _columns(self.program.run(reals, choices))
-        errors = [
-            rules.add(output, enclose(reference, known, basis), alpha=-1)
-            for output, reference in zip(outputs, self.references, strict=True)
-        ]
+        ends = boxes.lo.to(self.device), boxes.hi.to(self.device)
+        outputs = _columns(self.program.run(basis.variables(*ends), choices, self.deadline))
+        pairs = zip(outputs, self._references(basis, ends, choices), strict=True)
+        errors = [rules.add(output, reference, alpha=-1) for output, reference in pairs]
         for error in errors:
-            error.note_pull()
+            error.note_influence()
         upper = torch.stack([error.size for error in errors]).amax(0).double().cpu()
         upper = (upper * (1 + basis.error(1))).nan_to_num(math.inf, math.inf)
         # A little weight on plain width makes sure that every axis is cut in the end.
         width = ((boxes.hi - boxes.lo) / self.widths).nan_to_num(0.0)
-        pull = basis.pull.T.cpu() / basis.pull.sum(0).cpu()[:, None].clamp(min=1)
-        return upper, pull + 0.1 * width / width.sum(1, keepdim=True)
+        influence = basis.influence.T.cpu() / basis.influence.sum(0).cpu()[:, None].clamp(min=1)
+        return upper, influence + 0.1 * width / width.sum(1, keepdim=True)
+
+    def _references(self, basis: Basis, ends: tuple[Tensor, Tensor], choices: Tensor) -> list[Form]:
+        """A program may renumber the symbols, so the model's outputs must not share any with it."""
+        reals = basis.variables(*ends)
+        if isinstance(self.reference, Program):
+            found = self.reference.run(reals, choices, self.deadline)
+            return _columns(found.without_symbols())
+        inputs = [*_columns(reals), *map(basis.exactly, choices)]
+        known: dict[object, Form] = dict(zip(self.reference.names, inputs, strict=True))
+        return [enclose(each, known, basis) for each in self.reference.expressions.values()]
+
+
+def build_bounder(
+    model: TaskModel, device: torch.device, deadline: Deadline | None = None
+) -> Bounder:
+    """Capture the model and its reference. Raises CaptureError or UnsupportedError."""
+    if float_types(model) - {model.dtype} or model.dtype not in (torch.float32, torch.float64):
+        raise UnsupportedError(f"a module that runs in {model.precision}")
+    domain, reference, deadline = model.task.domain, model.task.expected, deadline or Deadline()
+    generator = torch.Generator().manual_seed(0)
+
+    def sampler(dtype: torch.dtype) -> Sampler:
+        return lambda rows: (
+            domain.sample_reals(rows, generator).to(dtype),
+            domain.sample_choices(rows, generator),
+        )
+
+    program = capture_program(model, sampler(model.dtype), deadline)
+    enclosable: Formulas | Program
+    if isinstance(reference, Code):
+        try:
+            enclosable = capture_program(reference, sampler(torch.float64), deadline, folded=True)
+        except (CaptureError, UnsupportedError) as error:
+            raise UnsupportedError(f"the reference ({error})") from error
+    elif isinstance(reference, Formulas):
+        enclosable = reference
+    else:
+        raise UnsupportedError("this kind of reference")
+    low, high = domain.ranges()
+    return Bounder(
+        program=program,
+        reference=enclosable,
+        cases=domain.cases(),
+        widths=high - low,
+        dtype=model.dtype,
+        device=device,
+        deadline=deadline,
+    )
 
 
 def _columns(x: Form) -> list[Form]:

@@ -60,11 +60,13 @@ class Basis:
     dtype: torch.dtype
     device: torch.device
     count: int = field(init=False)  # terms in use so far, symbols included
-    pull: Tensor = field(init=False)  # [input, box]: how much each input moves the nonlinearities
+    influence: Tensor = field(
+        init=False
+    )  # [input, box]: how much each input moves the nonlinearities
 
     def __post_init__(self) -> None:
         self.count = self.polynomial
-        self.pull = torch.zeros(self.inputs, self.boxes, dtype=self.dtype, device=self.device)
+        self.influence = torch.zeros(self.inputs, self.boxes, dtype=self.dtype, device=self.device)
 
     @property
     def order(self) -> int:
@@ -92,7 +94,7 @@ class Basis:
 
     def exactly(self, value: Tensor) -> Form:
         """A constant, which is widened if its type holds more digits than the forms do."""
-        terms = self.pull.new_zeros(self.polynomial, self.boxes, *value.shape)
+        terms = self.influence.new_zeros(self.polynomial, self.boxes, *value.shape)
         terms[0] = value
         lost = (value.double() - value.to(self.dtype).double()).abs().nan_to_num(0.0)
         return Form(self, terms, (2 * lost).to(self.dtype).expand_as(terms[0]))
@@ -101,7 +103,7 @@ class Basis:
         """The real inputs [input], for boxes from `lo` to `hi` [box, input] in float64."""
         centre = ((lo + hi) / 2).to(self.dtype)
         radius = (hi - centre).maximum(centre - lo).to(self.dtype) * (1 + self.error(1))
-        terms = self.pull.new_zeros(self.polynomial, *centre.shape)
+        terms = self.influence.new_zeros(self.polynomial, *centre.shape)
         terms[0], terms[1 : 1 + self.inputs] = centre, radius.diag_embed().transpose(0, 1)
         return self.rounded(terms, torch.zeros_like(centre), centre.abs() + radius, 1)
 
@@ -199,6 +201,11 @@ class Form:
         terms[0] = self.centre.where(~replaced, (lo + hi) / 2)
         return Form(self.basis, terms, self.slack.where(~replaced, half))
 
+    def without_symbols(self) -> Form:
+        """The same polynomial, with the noise symbols turned into slack."""
+        count = self.basis.polynomial
+        return Form(self.basis, self.terms[:count], self._total(self.terms[count:], self.slack))
+
     def lifted(self, ndim: int) -> Form:
         """The same form with leading axes of length one, ready to broadcast."""
         missing = ndim - len(self.shape)
@@ -248,10 +255,10 @@ class Form:
         self.terms, self.slack = terms, slack.scatter(1, places, 0.0).reshape(self.slack.shape)
         basis.count += count
 
-    def note_pull(self) -> None:
+    def note_influence(self) -> None:
         """Record which inputs move this argument of a nonlinearity, to choose where to cut."""
-        moved = self.slopes.abs().reshape(*self.basis.pull.shape, self.shape.numel()).sum(2)
-        self.basis.pull += (moved / moved.sum(0)).nan_to_num(0.0)
+        moved = self.slopes.abs().reshape(*self.basis.influence.shape, self.shape.numel()).sum(2)
+        self.basis.influence += (moved / moved.sum(0)).nan_to_num(0.0)
 
 
 def keep_largest_symbols(basis: Basis, live: Iterable[Form]) -> None:
@@ -269,7 +276,7 @@ def keep_largest_symbols(basis: Basis, live: Iterable[Form]) -> None:
     ]
     weight = sum(
         (each.abs().sum(2) for each in sizes),
-        basis.pull.new_zeros(basis.count - first, basis.boxes),
+        basis.influence.new_zeros(basis.count - first, basis.boxes),
     )
     kept = weight.topk(_KEPT_SYMBOLS, 0, sorted=False).indices
     dropped = torch.ones_like(weight).scatter_(0, kept, 0.0).T[:, None]

@@ -35,7 +35,7 @@ class Smooth:
         The parabola through the three Chebyshev nodes of a range of radius r is within
         max |f‴|·r³ / 24 of f. Errors in the three values, or in the nodes, grow by under 2.
         """
-        x.note_pull()
+        x.note_influence()
         lo, hi = x.range()
         if least is not None:
             lo, hi = lo.clamp(min=least), hi.clamp(min=least)
@@ -112,7 +112,7 @@ def kinked(x: Form, below: float) -> Form:
     (2α − s)² / 4α on the side of s, and likewise for 1 − s. A parabola errs up to four times less
     than a line, but costs slack of its own, so α is chosen with that cost counted.
     """
-    x.note_pull()
+    x.note_influence()
     centre, radius = x.centre, x.radius + torch.finfo(x.slack.dtype).tiny
     s = (0.5 + centre / radius / 2).clamp(0, 1)
     lesser = s.minimum(1 - s)

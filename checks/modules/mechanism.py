@@ -14,10 +14,13 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from bpverify.checks.verify.outcome import Measure, MechanismEvidence
+from bpverify.core.deadline import Deadline
 from bpverify.core.errors import InputError
 from bpverify.models.expressions import evaluate
-from bpverify.models.files.loading import Posed, private_copy
+from bpverify.models.files.loading import private_copy
+from bpverify.models.tasks.references import Formulas
 from bpverify.models.tasks.task import Mechanism
+from bpverify.models.tasks.task_model import TaskModel
 from bpverify.models.training.loop import fit, one_cycle, one_thread
 
 _SAMPLES, _BATCH, _STEPS, _RATE = 2048, 64, 150, 0.1
@@ -48,7 +51,7 @@ class _AttentionTap(TorchFunctionMode):
 
 
 def _routing(
-    model: Posed, graph: Mapping[int, Sequence[int]], inputs: Sequence[Tensor]
+    model: TaskModel, graph: Mapping[int, Sequence[int]], inputs: Sequence[Tensor]
 ) -> dict[str, float]:
     """Per head, the mean share of its attention that goes to a neighbour in the graph."""
     with _AttentionTap() as tap:
@@ -66,7 +69,7 @@ def _routing(
 
 
 @contextmanager
-def _patched(model: Posed, site: str, patch: Callable[[Tensor], Tensor]) -> Iterator[None]:
+def _patched(model: TaskModel, site: str, patch: Callable[[Tensor], Tensor]) -> Iterator[None]:
     """Pass a submodule's output [batch, feature] through `patch`."""
 
     def hook(module: nn.Module, inputs: object, output: object) -> object:
@@ -76,7 +79,7 @@ def _patched(model: Posed, site: str, patch: Callable[[Tensor], Tensor]) -> Iter
         yield
 
 
-def _activations(model: Posed, site: str, inputs: Sequence[Tensor]) -> Tensor | None:
+def _activations(model: TaskModel, site: str, inputs: Sequence[Tensor]) -> Tensor | None:
     """None unless the site gives one tensor a run, with the batch first and room for a probe."""
     seen: list[object] = []
     with model.module.get_submodule(site).register_forward_hook(lambda *a: seen.append(a[-1])):
@@ -114,7 +117,12 @@ def _probe(activations: Tensor, quantity: Tensor) -> float:
 
 
 def _interchange(
-    model: Posed, site: str, inputs: Sequence[Tensor], activations: Tensor, effect: Tensor
+    model: TaskModel,
+    site: str,
+    inputs: Sequence[Tensor],
+    activations: Tensor,
+    effect: Tensor,
+    deadline: Deadline,
 ) -> float:
     """The share of BP's `effect` on the outputs that swapping one learned direction gives.
 
@@ -131,6 +139,7 @@ def _interchange(
             return model.run(*(each[rows] for each in inputs)) - before[rows]
 
     def loss(done: float) -> Tensor:
+        deadline.check()
         rows = (torch.arange(_BATCH) + round(done * _STEPS) * _BATCH) % (len(change) // 2)
         return (moved(rows) - effect[rows]).square().mean() / effect.square().mean()
 
@@ -140,24 +149,28 @@ def _interchange(
     return _explained(moved(held_out), effect[held_out], 0.0)
 
 
-def _randomised(model: Posed) -> Posed:
+def randomised(model: TaskModel) -> TaskModel:
     """Each tensor of weights shuffled, which keeps its scale and nothing else."""
     module = private_copy(model.module)
     for weights in module.parameters():
         weights.copy_(weights.flatten()[torch.randperm(weights.numel())].view_as(weights))
-    return Posed(module, model.task)
+    return TaskModel(module, model.task)
 
 
 def _measure(
-    model: Posed, mechanism: Mechanism, inputs: Sequence[Tensor]
+    model: TaskModel, mechanism: Mechanism, inputs: Sequence[Tensor], deadline: Deadline
 ) -> dict[str, dict[str, float]]:
     """Scores by kind and subject, and then by place."""
     model.requires_grad_(False)
-    quantities = model.task.values([*mechanism.quantities.values()], *inputs)
+    names = [*model.task.box, *model.task.choices]
+    quantities = Formulas(names, dict(enumerate(mechanism.quantities.values())))(*inputs)
     named = dict(zip(mechanism.quantities, quantities.T, strict=True))
 
     def outputs(values: Mapping[str, Tensor]) -> Tensor:
-        formulas = (mechanism.outputs[index] for index in model.task.reference)
+        formulas = (
+            mechanism.outputs[index]
+            for index in model.task.expected.judged or sorted(mechanism.outputs)
+        )
         return torch.stack(
             [evaluate(f, {s: values[s.name] for s in f.free_symbols}) for f in formulas], 1
         )
@@ -169,23 +182,30 @@ def _measure(
         effect = outputs(named | {name: value.roll(1)}) - outputs(named)
         scores[f"probe:{name}"] = {site: _probe(each, value) for site, each in usable.items()}
         scores[f"interchange:{name}"] = {
-            site: _interchange(model, site, inputs, each, effect) for site, each in usable.items()
+            site: _interchange(model, site, inputs, each, effect, deadline)
+            for site, each in usable.items()
         }
     return scores
 
 
 @torch.no_grad()
-def mechanism_evidence(model: Posed, seed: int) -> MechanismEvidence:
-    """Each measure at the place where it is highest, beside the control's highest."""
+def mechanism_evidence(model: TaskModel, seed: int, deadline: Deadline) -> MechanismEvidence | None:
+    """Each measure at its best place, beside the control's best. None if time runs out."""
     task = model.task
     if task.mechanism is None:
         raise InputError(f"task {task.name} does not say what BP's mechanism is")
     with torch.random.fork_rng(devices=[]), one_thread():
-        generator, cases = torch.manual_seed(seed), task.cases()
-        inputs = task.sample(_SAMPLES, generator), cases[torch.randint(len(cases), (_SAMPLES,))]
-        trained, control = (
-            _measure(m, task.mechanism, inputs) for m in (model, _randomised(model))
+        generator, domain = torch.manual_seed(seed), task.domain
+        inputs = (
+            domain.sample_reals(_SAMPLES, generator),
+            domain.sample_choices(_SAMPLES, generator),
         )
+        try:
+            trained, control = (
+                _measure(m, task.mechanism, inputs, deadline) for m in (model, randomised(model))
+            )
+        except TimeoutError:
+            return None
     kinds: dict[str, list[Measure]] = {"routing": [], "probe": [], "interchange": []}
     for label, places in trained.items():
         kind, _, subject = label.partition(":")
@@ -195,4 +215,5 @@ def mechanism_evidence(model: Posed, seed: int) -> MechanismEvidence:
             kinds[kind].append(
                 Measure(subject=subject, place=place, score=scores[place], control=best)
             )
-    return MechanismEvidence(**{kind: tuple(each) for kind, each in kinds.items()})
+    routing, probe, interchange = map(tuple, kinds.values())
+    return MechanismEvidence(routing=routing, probe=probe, interchange=interchange)

@@ -16,11 +16,9 @@ from bpverify.checks.modules.forms import Basis, Form
 MOVES = frozenset(
     f"aten.{name}"
     for name in """
-        _unsafe_view alias cat chunk clone constant_pad_nd contiguous copy detach diagonal embedding
-        expand expand_as flatten flip gather index index_put index_select lift_fresh_copy mT
-        masked_fill movedim narrow permute repeat reshape roll select select_scatter slice
-        slice_scatter split split_with_sizes squeeze stack t transpose tril triu unbind unflatten
-        unsqueeze view where
+        cat constant_pad_nd diagonal diagonal_scatter embedding expand flip gather index index_put
+        index_select masked_fill permute repeat reshape roll select select_scatter slice
+        slice_scatter stack tril triu where
     """.split()  # noqa: SIM905
 )
 
@@ -30,7 +28,7 @@ _FILLS = {"aten.where": (1, 2), "aten.masked_fill": (2,), "aten.constant_pad_nd"
 _SELECTORS = {
     "aten.where": 0,
     **dict.fromkeys(["aten.embedding", "aten.index", "aten.index_put", "aten.masked_fill"], 1),
-    **dict.fromkeys(["aten.gather", "aten.index_select", "aten.narrow"], 2),
+    **dict.fromkeys(["aten.gather", "aten.index_select"], 2),
 }
 """The argument that holds indices or a mask. Any other tensor is data, whatever its type."""
 

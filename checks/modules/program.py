@@ -1,233 +1,154 @@
-"""A module's graph, captured by `torch.export`, as plain data that runs on forms."""
+"""A captured graph as plain data that runs on forms."""
 
-import logging
-import operator
-import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import torch
-from torch import Tensor, fx, nn
-from torch.utils._pytree import tree_leaves, tree_map
+from torch import Tensor, nn
 
 from bpverify.checks.modules.forms import Basis, Form, keep_largest_symbols
 from bpverify.checks.modules.movement import MOVES, move
 from bpverify.checks.modules.rules import RULES, UnsupportedError
-from bpverify.core.resumable import fingerprint
+from bpverify.core.deadline import Deadline
+from bpverify.models.capture.axes import WHOLE
+from bpverify.models.capture.capture import Sampler, capture, record
+from bpverify.models.capture.graph import Graph, Step, Value, kernel, leaves, substituted
 
-_UNCHANGED = frozenset(f"aten.{name}" for name in ("to", "_to_copy", "type_as", "dropout"))
-_SHAPED_LIKE = frozenset(
-    f"aten.{name}"
-    for name in ("zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full")
-)
-_EXACT_ON_CONSTANTS = (
-    MOVES
-    | _UNCHANGED
-    | _SHAPED_LIKE
-    | {
-        f"aten.{name}"
-        for name in ("zeros", "ones", "full", "eye", "arange", "scalar_tensor", "fill", "neg")
-    }
-)
-
-
-@dataclass(frozen=True, slots=True)
-class _Value:
-    """Stands for an input, a constant or an earlier step's result."""
-
-    name: str
-
-
-@dataclass(frozen=True, slots=True)
-class _Step:
-    name: str
-    operation: str  # with its overload, such as aten.add.Tensor
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    floating: bool
-    shapes: tuple[torch.Size, ...]  # of its results, as torch gave them
-    last_uses: tuple[str, ...]
+_CAST = "aten._to_copy"
+_EXACT_ON_CONSTANTS = MOVES | {_CAST, "aten.full", "aten.eye", "aten.arange", "aten.neg"}
+_NO_LIMIT = Deadline()
 
 
 @dataclass(frozen=True, slots=True)
 class Program:
     """A function of reals [1, input] and choices [1, choice], with one tensor as its result."""
 
-    inputs: tuple[str, str]
-    constants: Mapping[str, Tensor]
-    steps: tuple[_Step, ...]
-    output: str
+    inputs: tuple[Value, ...]
+    constants: Mapping[Value, Tensor]
+    steps: tuple[tuple[Step, tuple[Value, ...]], ...]  # each with the values that it uses last
+    output: Value
     rules: Mapping[str, Callable[..., Any]]
     largest: int  # the most elements in a computed tensor
+    signature: str
 
-    def fingerprint(self) -> str:
-        """A hash of the steps and the constants."""
-        constants = [
-            fingerprint(name, each.dtype, each.shape, each.numpy().tobytes())
-            for name, each in self.constants.items()
-        ]
-        return fingerprint(self.inputs, self.steps, self.output, constants)
+    def fingerprint(self) -> str | None:
+        """A hash of the steps and the constants. None if a user's rule is part of the program."""
+        own = all(rule.__module__.startswith("bpverify.") for rule in self.rules.values())
+        return self.signature if own else None
 
-    def run(self, reals: Form, choices: Tensor) -> Form:
-        """Enclose the result. Raises UnsupportedError where a rule cannot."""
+    def run(self, reals: Form, choices: Tensor, deadline: Deadline = _NO_LIMIT) -> Form:
+        """Enclose the result. Raises UnsupportedError where a rule cannot, or TimeoutError."""
         basis = reals.basis
-        values: dict[str, Any] = {k: each.to(basis.device) for k, each in self.constants.items()}
+        values: dict[Value, Any] = {k: each.to(basis.device) for k, each in self.constants.items()}
         values.update(zip(self.inputs, (reals.lifted(2), choices[None]), strict=True))
-        for step in self.steps:
-            args, kwargs = tree_map(
-                lambda each: values[each.name] if isinstance(each, _Value) else each,
-                (step.args, step.kwargs),
-            )
+        for step, last_uses in self.steps:
+            deadline.check()
+            args, kwargs = substituted((step.args, step.kwargs), Value, values.__getitem__)
             try:
-                values[step.name] = self._apply(step, basis, args, kwargs)
+                result = self._apply(step, basis, args, kwargs)
             except UnsupportedError as error:
                 raise UnsupportedError(f"{step.operation} {error}") from error
             except Exception as error:  # torch accepts more forms of a call than a rule foresees
                 raise UnsupportedError(f"{step.operation} in this use ({error!r})") from error
-            made = tree_leaves(values[step.name])
-            if tuple(each.shape for each in made if isinstance(each, Form | Tensor)) != step.shapes:
+            made = result if isinstance(result, tuple | list) else [result]
+            if [getattr(each, "shape", None) for each in made] != [v.shape for v in step.results]:
                 raise UnsupportedError(f"{step.operation} with this shape")
-            for name in step.last_uses:
-                del values[name]
+            values.update(zip(step.results, made, strict=True))
+            for value in last_uses:
+                del values[value]
             keep_largest_symbols(basis, _forms_among(values))
         result = values[self.output]
         return result if isinstance(result, Form) else basis.exactly(result)
 
     def _apply(
-        self, step: _Step, basis: Basis, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, step: Step, basis: Basis, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        if step.operation == "getitem":
-            return args[0][args[1]]
-        name = step.operation.rpartition(".")[0]
-        operation: Any = reduce(getattr, step.operation.split("."), torch.ops)
         if "device" in kwargs:
             kwargs = kwargs | {"device": basis.device}
-        if name in _SHAPED_LIKE and isinstance(args[0], Form):
-            args = (args[0].slack.new_zeros(args[0].shape), *args[1:])
-        if not any(isinstance(each, Form) for each in tree_leaves((args, kwargs))):
-            whole = name != "aten.arange" or all(float(each).is_integer() for each in args)
-            if not step.floating or (name in _EXACT_ON_CONSTANTS and whole):
-                return operation(*args, **kwargs)
-            if name in self.rules:  # arithmetic on constants rounds like any other
+        has_forms = any(True for _ in leaves((args, kwargs), Form))
+        if not has_forms and _is_exact(step):
+            return kernel(step.operation)(*args, **kwargs)
+
+        def narrowed(constant: Tensor) -> Tensor | Form:
+            """Float64 numbers, which a reference has, may not fit the forms' type."""
+            if not constant.is_floating_point() or constant.dtype == basis.dtype:
+                return constant
+            cast = constant.to(basis.dtype)
+            return cast if torch.equal(cast.to(constant), constant) else basis.exactly(constant)
+
+        args, kwargs = substituted((args, kwargs), Tensor, narrowed)
+        if step.name in self.rules:
+            if not any(True for _ in leaves((args, kwargs), Form)):  # constants round like others
                 place = next(k for k, each in enumerate(args) if isinstance(each, Tensor))
                 args = (*args[:place], basis.exactly(args[place]), *args[place + 1 :])
-        if name in self.rules:
-            return self.rules[name](*args, **kwargs)
-        if name in _UNCHANGED:
-            return args[0] if isinstance(args[0], Form) else args[0].to(basis.dtype)
-        if name in MOVES and not (name == "aten.index_put" and any(args[3:])):
-            return move(name, operation, basis, args, kwargs)
+            return self.rules[step.name](*args, **kwargs)
+        if step.name == _CAST:
+            return args[0]
+        if step.name in MOVES and not step.named.get("accumulate"):
+            return move(step.name, kernel(step.operation), basis, args, kwargs)
         raise UnsupportedError("in this use")
 
 
-def _forms_among(values: dict[str, Any]) -> Iterator[Form]:
-    yield from (each for each in tree_leaves([*values.values()]) if isinstance(each, Form))
+def _forms_among(values: dict[Value, Any]) -> Iterator[Form]:
+    yield from (each for each in values.values() if isinstance(each, Form))
 
 
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Export without its logs, and without the fused kernels that hide stock attention."""
-    fast, level = torch.backends.mha.get_fastpath_enabled(), logging.root.manager.disable
-    torch.backends.mha.set_fastpath_enabled(False)
-    logging.disable()
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(level)
-        torch.backends.mha.set_fastpath_enabled(fast)
+def _is_exact(step: Step) -> bool:
+    """Whether it rounds nothing that depends on the machine, given exact operands."""
+    if not any(each.dtype.is_floating_point for each in step.results):
+        return True
+    whole = step.name != "aten.arange" or all(float(each).is_integer() for each in step.args)
+    return step.name in _EXACT_ON_CONSTANTS and whole and not step.named.get("accumulate")
 
 
-def _covered(name: str) -> bool:
-    return name in RULES or name in MOVES or name in _UNCHANGED or name in _SHAPED_LIKE
-
-
-def _export(module: nn.Module, reals: Tensor, choices: Tensor) -> torch.export.ExportedProgram:
-    with _quietly():
-        exported = torch.export.export(module, (reals, choices), strict=False)
-        table = torch.export.default_decompositions()
-        composite = torch._C.DispatchKey.CompositeImplicitAutograd
-        # Only what torch itself runs as other operations is opened, so rounding is the same.
-        opened = {
-            operation: table[operation]
-            for operation in table.keys()  # noqa: SIM118
-            if not _covered(str(getattr(operation, "overloadpacket", "")))
-            and getattr(operation, "has_kernel_for_dispatch_key", lambda _: False)(composite)
-        }
-        opened_program: torch.export.ExportedProgram = exported.run_decompositions(opened)
-        return opened_program
-
-
-def capture(module: nn.Module, reals: Tensor, choices: Tensor) -> Program:
-    """Capture `module(reals, choices)`. Raises UnsupportedError, naming all that has no rule."""
-    try:
-        try:
-            exported = _export(module, reals, choices)
-        except RuntimeError:  # on a Dask worker, a first export now and then leaks a fake tensor
-            exported = _export(module, reals, choices)
-    except Exception as error:  # export fails in as many ways as Python can branch
-        cause = str(error).strip().partition("\n")[0]
-        raise UnsupportedError(f"its graph, which torch.export cannot capture ({cause})") from error
-    signature = exported.graph_signature
-    if len(signature.output_specs) > 1:
-        raise UnsupportedError("a forward that changes the module's own state")
-    stored = {**exported.state_dict, **exported.constants}
-    constants = {s.arg.name: stored[s.target].detach() for s in signature.input_specs if s.target}
-    first, second = (s.arg.name for s in signature.input_specs if not s.target)
-    return _compile(exported.graph, (first, second), constants, reals.dtype)
-
-
-def _results(node: fx.Node) -> list[Tensor]:
-    return [each for each in tree_leaves(node.meta.get("val")) if isinstance(each, Tensor)]
-
-
-def _compile(
-    graph: fx.Graph, inputs: tuple[str, str], constants: dict[str, Tensor], dtype: torch.dtype
+def capture_program(
+    module: nn.Module, sample: Sampler, deadline: Deadline = _NO_LIMIT, *, folded: bool = False
 ) -> Program:
-    (output,) = tree_leaves(graph.output_node().args)
-    needed = {output}
-    for node in reversed(graph.nodes):
-        if node in needed:
-            needed.update(node.all_input_nodes)
-    nodes = [node for node in graph.nodes if node in needed and node.op != "placeholder"]
-    last_user = {source: node for node in nodes for source in node.all_input_nodes}
+    """Capture `module(reals, choices)`. Raises CaptureError or UnsupportedError.
 
-    computed, missing, steps, largest = {inputs[0]}, set(), [], 1
-    if any(each.is_complex() for node in needed for each in _results(node)):
-        missing.add("complex numbers")
-    for node in nodes:
-        operation = "getitem" if node.target is operator.getitem else str(node.target)
-        name = operation.rpartition(".")[0]
-        results = _results(node)
-        floating = any(each.is_floating_point() for each in results)
-        from_form = name not in _SHAPED_LIKE and any(
-            each.name in computed for each in node.all_input_nodes
-        )
-        if from_form or (floating and name not in _EXACT_ON_CONSTANTS and operation != "getitem"):
-            computed.update([node.name] if floating else [])
-            largest = max(largest, *(each.numel() for each in results), 1)
-            if operation != "getitem" and not _covered(name):
-                missing.add(name or operation)
-            elif other := {each.dtype for each in results} - {dtype}:
-                missing.add(f"{name or operation} in {other.pop()}")
-            elif name == "aten.dropout" and node.args[1] and node.args[2]:
-                missing.add("aten.dropout that stays on in eval mode")
-        elif torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and (
-            name != "aten.dropout" or node.args[2]
-        ):
-            missing.add(name)
-        args, kwargs = tree_map(
-            lambda each: _Value(each.name) if isinstance(each, fx.Node) else each,
-            ([list(a) if isinstance(a, list) else a for a in node.args], dict(node.kwargs)),
-        )
-        finished = tuple(each.name for each in node.all_input_nodes if last_user[each] is node)
-        shapes = tuple(each.shape for each in results)
-        steps.append(_Step(node.name, operation, tuple(args), kwargs, floating, shapes, finished))
+    If `folded`, what comes of constants alone is taken as it was computed.
+    """
+    captured = capture(module, sample, RULES.keys(), deadline)
+    graph = captured.single
+    if any(step.name in WHOLE and step.name not in RULES for step in graph.steps):
+        graph = record(module, sample(1), RULES.keys())  # the same run, opened further
+    return compile_graph(graph.folded() if folded else graph, captured.signature)
+
+
+def compile_graph(graph: Graph, signature: str) -> Program:
+    """Raises UnsupportedError, naming all that has no rule."""
+    graph = graph.needed_for(graph.output)
+    reals = graph.inputs[0]
+    made = {value for step in graph.steps for value in step.results}
+    constants = {value: each.detach() for value, each in graph.known.items() if value not in made}
+    enclosed, missing, steps = {reals}, set(), []
+    for step in graph.steps:
+        if any(each.dtype.is_complex for each in (*step.operands, *step.results)):
+            missing.add("complex numbers")
+        if not enclosed.isdisjoint(step.operands) or not _is_exact(step):
+            enclosed.update(each for each in step.results if each.dtype.is_floating_point)
+            if step.name not in {*RULES, *MOVES, _CAST} or step.operation == "aten.view.dtype":
+                missing.add(step.operation if step.name == "aten.view" else step.name)
+            elif other := {each.dtype for each in step.results} - {reals.dtype}:
+                missing.add(f"{step.name} in {other.pop()}")
+        elif all(each in constants for each in step.operands):
+            constants.update({each: graph.known[each].detach() for each in step.results})
+            continue
+        steps.append(step)
     if missing:
         raise UnsupportedError(", ".join(sorted(missing)))
-    used = {step.operation.rpartition(".")[0] for step in steps}
-    rules = {name: rule for name, rule in RULES.items() if name in used}
-    return Program(inputs, constants, tuple(steps), output.name, rules, largest)
+    last_user = {value: step for step in steps for value in step.operands}
+    last_user.pop(graph.output, None)
+    return Program(
+        inputs=graph.inputs,
+        constants={k: v for k, v in constants.items() if k in last_user or k is graph.output},
+        steps=tuple(
+            (step, tuple({each for each in step.operands if last_user.get(each) is step}))
+            for step in steps
+        ),
+        output=graph.output,
+        rules={step.name: RULES[step.name] for step in steps if step.name in RULES},
+        largest=max(torch.Size(each.shape).numel() for each in enclosed) or 1,
+        signature=signature,
+    )

@@ -93,8 +93,8 @@ def _neg(x: Form) -> Form:
 def multiply(a: Operand, b: Operand) -> Form:
     """By a constant or by another form."""
     if isinstance(a, Form) and isinstance(b, Form):
-        a.note_pull()
-        b.note_pull()
+        a.note_influence()
+        b.note_influence()
         return arithmetic.multiply(a, b)
     form, constant = (a, b) if isinstance(a, Form) else (b, a)
     assert isinstance(form, Form)
@@ -257,8 +257,8 @@ def matmul(a: Form | Tensor, b: Form | Tensor) -> Form:
         return arithmetic.transposed(arithmetic.linear(arithmetic.transposed(b), a.mT))
     if isinstance(b, Tensor):
         return arithmetic.linear(a, b)
-    a.note_pull()
-    b.note_pull()
+    a.note_influence()
+    b.note_influence()
     return arithmetic.matmul(a, b)
 
 

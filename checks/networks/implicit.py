@@ -19,7 +19,7 @@ from bpverify.core.result import UNSERIALISED, Finding, Result, Verdict
 from bpverify.models.files.checkpoints import read_tensors
 from bpverify.models.files.selection import select_weights
 from bpverify.models.gather_update.layer import SHAPES, GatherUpdate, GatherUpdateTask, read_inputs
-from bpverify.models.gather_update.tampering import forward_doubt
+from bpverify.models.gather_update.tampering import tampering
 from bpverify.models.networks.implicit import ImplicitGraph, implicit_graph
 from bpverify.models.networks.reading import naming, read_bytes
 
@@ -90,7 +90,7 @@ def implicit(
         drawing.write(output)
     verdict, outcome = Verdict.HOLDS, "equals the forward pass within"
     if not difference <= ROUNDING:  # the theorem leaves only rounding, or another forward, to blame
-        verdict = Verdict.REFUTED if forward_doubt(layer) and difference > 0 else Verdict.UNDECIDED
+        verdict = Verdict.REFUTED if tampering(layer) and difference > 0 else Verdict.UNDECIDED
         outcome = "differs from the forward pass by"
     findings = [
         Finding(f"Token {i}", "; ".join(_factor(graph, strong, i, k) for k in range(2)))

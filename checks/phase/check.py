@@ -213,7 +213,7 @@ def _from_module(
         GateAnalysis(formula)
         weights = formula_function(formula)(scores)
         if not torch.allclose(weights, checked(module, scores), ROUNDING, equal_nan=True):
-            raise UnreadableError("it does not compute what its exported graph says")
+            raise UnreadableError("it does not compute what its captured graph says")
         return replace(subject, formula=formula)
     except UnreadableError as error:
         return replace(subject, sampled=sampled, unread=str(error))

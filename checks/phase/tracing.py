@@ -1,17 +1,17 @@
-"""Reads the formula of a module that turns scores into weights, from its exported graph."""
+"""Reads the formula of a module that turns scores into weights, from its captured graph."""
 
-import logging
 import math
-import warnings
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, nn
 
 from bpverify.bridge.expressions.tree import ONE, Node, call, number
 from bpverify.checks.phase.forms import S
+from bpverify.models.capture.capture import capture
+from bpverify.models.capture.graph import CaptureError, Step, Value
 
 
 class UnreadableError(Exception):
@@ -30,6 +30,7 @@ def _softplus(x: Node, beta: Node = ONE, threshold: Node | None = None) -> Node:
     return call("log", ONE + call("exp", beta * x)) / beta
 
 
+_DEEPEST = 200
 _LEAK = number(Fraction(0.01))
 _HALF = number(Fraction(1, 2))
 _OPERATIONS: dict[str, Callable[..., Node]] = {
@@ -60,59 +61,48 @@ _OPERATIONS: dict[str, Callable[..., Node]] = {
     "clamp_min": _clamp,
     "clamp_max": lambda x, high: _clamp(x, None, high),
     "hardtanh": lambda x, low=-ONE, high=ONE: _clamp(x, low, high),
-    "clone": lambda x: x,
-    "lift_fresh_copy": lambda x: x,
 }
 
 
 def traced_formula(module: nn.Module, scores: Tensor) -> Node:
     """The real-number function of one score that `module` applies to rows shaped like `scores`."""
-    quiet, logger = logging.root.manager.disable, logging.disable
-    logger(logging.CRITICAL)
+    noise = torch.Generator().manual_seed(0)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            program = torch.export.export(module, (scores.clone(),), strict=False)
-            program = program.run_decompositions({})
-    except Exception as error:  # whatever the user's code or the exporter raises
-        raise UnreadableError(f"torch.export fails with {type(error).__name__}") from error
-    finally:
-        logger(quiet)
-    stored = {**program.state_dict, **program.constants}
-    inputs = {
-        each.arg.name: S if each.target is None else stored[each.target]
-        for each in program.graph_signature.input_specs
-    }
-    if len(outputs := program.graph.output_node().all_input_nodes) != 1:
-        raise UnreadableError("it changes its own state")
-    known: dict[fx.Node, Node] = {}
+        graph = capture(
+            module, lambda rows: [torch.randn(rows, *scores.shape[1:], generator=noise).to(scores)]
+        ).single
+    except CaptureError as error:
+        raise UnreadableError(str(error)) from error
+    graph = graph.needed_for(graph.output)
+    formulas: dict[Value, Node] = {graph.inputs[0]: S}
 
     def read(value: Any) -> Node | None:
-        if not isinstance(value, fx.Node):
+        if not isinstance(value, Value):
             return None if value is None else _constant(value)
-        if value not in known:
-            known[value] = _constant(inputs[value.name]) if value.name in inputs else apply(value)
-        return known[value]
+        return formulas[value] if value in formulas else _constant(graph.known[value])
 
-    def apply(node: fx.Node) -> Node:
-        space, _, name = str(node.target).rpartition(".")[0].partition(".")
-        real = getattr(node.meta.get("val"), "dtype", None) in (torch.float32, torch.float64)
+    def apply(step: Step) -> Node:
+        space, _, name = step.name.partition(".")
         try:
-            if space == "aten" and real:
-                options = {key: read(value) for key, value in node.kwargs.items()}
-                return _OPERATIONS[name](*map(read, node.args), **options)
+            if space == "aten" and step.results[0].dtype in (torch.float32, torch.float64):
+                options = {key: read(value) for key, value in step.kwargs.items()}
+                return _OPERATIONS[name](*map(read, step.args), **options)
         except (KeyError, TypeError):
             pass
-        raise UnreadableError(f"it uses {node.target}")
+        raise UnreadableError(f"it uses {step.operation}")
 
-    try:
-        return read(outputs[0]) or S
-    except RecursionError as error:
-        raise UnreadableError("it is too deep") from error
+    depths: dict[Value, int] = {}
+    for step in graph.steps:
+        formulas[step.results[0]] = apply(step)
+        depths[step.results[0]] = 1 + max(
+            (depths.get(each, 0) for each in step.operands), default=0
+        )
+        if depths[step.results[0]] > _DEEPEST:
+            raise UnreadableError("it is too deep")
+    return read(graph.output) or S
 
 
 def _constant(value: object) -> Node:
-    if isinstance(value, Node):
-        return value
     if isinstance(value, Tensor) and value.numel() == 1:
         value = value.item()
     if not isinstance(value, int | float) or not math.isfinite(value):

@@ -4,71 +4,86 @@ import json
 from collections.abc import Iterator
 from decimal import ROUND_CEILING, Context
 
-from bpverify.checks.verify.outcome import (
-    Evidence,
-    Ffn,
-    MechanismEvidence,
-    Part,
-    Region,
-    Routing,
-    Transport,
-)
+from bpverify.checks.bounds.worst_case import Region
+from bpverify.checks.verify.engine import Evidence, Subject
+from bpverify.checks.verify.outcome import AtLength, MeanError, MechanismEvidence, Method
 from bpverify.core.result import Finding, Verdict
 
 _INPUT_CHARACTERS = 400
-_MATCHES = {
-    True: "match BP's, up to symmetry",
-    False: "do not match BP's, up to symmetry",
-    None: "not compared with BP's, as only a gather-update layer's can be",
-}
+_LENGTHS_LISTED = 32
+_FLOAT64_DIGITS = 17
 
 
-def rounded_up(bound: float, digits: int = 3) -> str:
-    """The first digits of an upper bound, rounded so that it stays one."""
-    return f"{float(Context(digits, ROUND_CEILING).create_decimal(repr(bound))):.{digits}g}"
+def rounded_up(bound: float, tolerance: float = 0.0) -> str:
+    """The first digits of an upper bound, rounded up, but never past a tolerance that it meets."""
+    for digits in range(3, _FLOAT64_DIGITS + 1):
+        shown = float(Context(digits, ROUND_CEILING).create_decimal(repr(bound)))
+        if not bound <= tolerance < shown:
+            break
+    return f"{shown:.{digits}g}"
+
+
+def in_full(tolerance: float) -> str:
+    """A tolerance, with all the digits that a comparison with it needs."""
+    return f"{tolerance:g}" if float(f"{tolerance:g}") == tolerance else rounded_up(tolerance)
 
 
 def summarise(verdict: Verdict, evidence: Evidence, tolerance: float, timed_out: bool) -> str:
-    """The verdict's one sentence."""
-    lower, upper = evidence.worst_case.error, evidence.upper
+    """The verdict's one sentence, and where a refuted model is right if that is simple to say."""
+    lower, upper, limit = evidence.worst_case.error, evidence.upper, in_full(tolerance)
     if verdict == Verdict.REFUTED:
-        return f"The model is off by {lower:.3g} on the input below (tolerance {tolerance:g})."
+        refuted = f"The model is off by {lower:.3g} on the input below (tolerance {limit})."
+        return refuted + _bad_lengths(evidence.by_length or (), tolerance)
     if verdict == Verdict.CERTIFIED and upper is not None:
-        bound = rounded_up(upper, 3 if float(rounded_up(upper)) <= tolerance else 6)
-        return f"The error is at most {bound} on every input (tolerance {tolerance:g})."
+        bound = rounded_up(upper, tolerance)
+        return f"The error is at most {bound} on every input (tolerance {limit})."
     reason = evidence.obstacle or (
         "time ran out; raise the time limit"
         if timed_out
         else "the bound, with the most that rounding could add, does not get that low"
     )
-    return f"No counterexample, and no proof that the error is within {tolerance:g}: {reason}."
+    return f"No counterexample, and no proof that the error is within {limit}: {reason}."
 
 
-def findings(evidence: Evidence, verdict: Verdict) -> Iterator[Finding]:
-    """The bounds, the worst input, and each part of the weights."""
-    worst, weights = evidence.worst_case, evidence.weights
-    precision = str(evidence.dtype).removeprefix("torch.")
-    bound = "no bound" if evidence.upper is None else f"at most {rounded_up(evidence.upper)}"
+def _bad_lengths(rows: tuple[AtLength, ...], tolerance: float) -> str:
+    if len(rows) < 2:
+        return ""
+    bad = [each.length for each in rows if each.worst > tolerance]
+    before = max(each.worst for each in rows[:-1])
+    if bad == [len(rows)]:
+        return f" Only the last position is bad: before it, the worst error is {before:.3g}."
+    if before <= tolerance or len(bad) > 1 or not bad:
+        return f" It is within the tolerance up to length {bad[0] - 1}." if bad[:1] > [1] else ""
+    return f" Only position {bad[0]} is bad."
+
+
+def findings(
+    subject: Subject, evidence: Evidence, verdict: Verdict, tolerance: float
+) -> Iterator[Finding]:
+    """The bounds, the worst input, and whatever else the engine observed."""
+    worst, upper, model = evidence.worst_case, evidence.upper, subject.model
+    bound = "no bound" if upper is None else f"at most {rounded_up(upper, tolerance)}"
     ok = {Verdict.CERTIFIED: True, Verdict.REFUTED: False}.get(verdict)
-    yield Finding("Error", f"{worst.error:.3g} found; {bound} over {evidence.domain}", ok)
-    yield Finding("Precision", f"judged in {precision}, rounding included")
+    domain = model.task.domain.in_words()
+    yield Finding("Error", f"{worst.error:.3g} found; {bound} over {domain}", ok)
+    if subject.source:
+        yield Finding("Judged", subject.source)
+    rounding = {Method.BOUNDED: ", rounding included", Method.ENUMERATED: ", and in float64"}
+    covered = rounding.get(evidence.method, "") * (upper is not None)
+    yield Finding("Precision", f"judged in {model.precision}{covered}")
     yield Finding(
         "Counterexample" if verdict == Verdict.REFUTED else "Worst input",
-        f"output {worst.token} is {worst.output:.6f}, and should be {worst.expected:.6f}",
+        f"{worst.name} is {worst.output:.6f}, and should be {worst.expected:.6f}",
     )
     for name, value in worst.inputs.items():
         text = json.dumps(value)
         yield Finding("", f"{name} {text if len(text) < _INPUT_CHARACTERS else 'in --json'}")
-    if evidence.region and evidence.region.box:
+    if evidence.region:
         yield Finding("Region", _region(evidence.region))
-    if weights.match is not None or evidence.error_slice:
-        yield Finding("Weights", _MATCHES[weights.match], weights.match)
-    if weights.routing:
-        yield _part("Routing", weights.routing, _routing(weights.routing))
-    if weights.transport:
-        yield _part("Transport", weights.transport, _transport(weights.transport))
-    if weights.ffn:
-        yield _part("FFN", weights.ffn, _ffn(weights.ffn))
+    if evidence.mean_error:
+        yield Finding("Mean error", _mean(evidence.mean_error))
+    yield from _lengths(evidence.by_length or (), tolerance)
+    yield from evidence.findings
     if evidence.mechanism:
         yield from _mechanism(evidence.mechanism)
 
@@ -79,8 +94,24 @@ def _region(region: Region) -> str:
     return f"failures found within {ranges}; {failing:,} of {region.samples:,} uniform samples fail"
 
 
+def _mean(mean: MeanError) -> str:
+    if mean.interval is None:
+        return f"{mean.value:.3g}" + ("" if mean.kl is None else f"; KL {mean.kl:.3g} nats")
+    low, high = mean.interval
+    interval = f"{mean.confidence:.0%} confidence: {low:.3g} to {high:.3g}"
+    return f"{mean.value:.3g}, a measurement on {mean.samples:,} samples ({interval})"
+
+
+def _lengths(rows: tuple[AtLength, ...], tolerance: float) -> Iterator[Finding]:
+    listed = sorted(rows, key=lambda each: -each.worst)[:_LENGTHS_LISTED]
+    for each in sorted(listed, key=lambda each: each.length):
+        figures = f"worst {each.worst:<9.3g} mean {each.mean:<9.3g} KL {each.kl:.3g}"
+        yield Finding(f"Length {each.length}", figures, each.worst <= tolerance)
+
+
 def _mechanism(mechanism: MechanismEvidence) -> Iterator[Finding]:
-    yield Finding("Mechanism", "evidence from samples, not proof; 1 is BP's score")
+    inputs = "every input" if mechanism.on_every_input else "samples"
+    yield Finding("Mechanism", f"evidence from {inputs}, not proof; 1 is BP's score")
     for label, measures in (
         ("Attention", mechanism.routing),
         ("Probe", mechanism.probe),
@@ -89,35 +120,9 @@ def _mechanism(mechanism: MechanismEvidence) -> Iterator[Finding]:
         for each in measures:
             scores = f"{each.score:.3f} at {each.place}; {each.control:.3f} with random weights"
             yield Finding(label, f"{each.subject}: {scores}")
-
-
-def _part(label: str, part: Part, text: str) -> Finding:
-    return Finding(
-        label, f"off by {part.deviation:.2g} (allowed {part.threshold:.2g}): {text}", part.match
-    )
-
-
-def _routing(routing: Routing) -> str:
-    if routing.match:
-        return "the heads attend to the two pointed-to tokens"
-    first, second = routing.pointers
-    return (
-        f"a head can put up to {routing.deviation:.1%} of its attention on the wrong tokens, "
-        f"as when token {routing.token} points to {first} and {second}"
-    )
-
-
-def _transport(transport: Transport) -> str:
-    if transport.match:
-        return "each slot reads one head's belief and nothing else"
-    slots = zip(transport.head, transport.gain, transport.cross, transport.offset, strict=True)
-    return "; ".join(
-        f"slot {slot} reads {gain:.3g} × head {head}'s belief, {cross:.2g} × another belief, "
-        f"and an offset of up to {offset:.2g}"
-        for slot, (head, gain, cross, offset) in enumerate(slots)
-    )
-
-
-def _ffn(ffn: Ffn) -> str:
-    weights = ", ".join(f"{weight:.5g}" for weight in ffn.weight)
-    return f"it adds log-odds with weights ({weights}) and bias {ffn.bias:.2g}"
+    for probe in mechanism.beliefs:
+        yield Finding(
+            "Belief probe",
+            f"{probe.place}: R² {probe.r2:.4f}, worst miss {probe.worst:.3g}; "
+            f"with random weights {probe.control_r2:.4f} and {probe.control_worst:.3g}",
+        )

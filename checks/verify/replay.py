@@ -3,39 +3,23 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
-from bpverify.bridge.specification import Specification
-from bpverify.checks.gather_update.check import Subject
-from bpverify.checks.verify.outcome import Evidence, WeightMatch, WorstCase
-from bpverify.core.errors import InputError
-from bpverify.models.files.loading import Posed
-from bpverify.models.gather_update.layer import GatherUpdateTask, read_inputs
+from bpverify.checks.bounds.search import Search
+from bpverify.checks.verify.engine import Evidence, Settings, Subject
+from bpverify.checks.verify.outcome import Method
+from bpverify.core.errors import concerning
 
 
-@torch.no_grad()
-def replay(
-    subject: Subject | Posed, at: Mapping[str, Any], specification: Specification
-) -> Evidence:
-    """The error at `at`, which holds the `inputs` of a worst case and lies in the domain."""
-    if isinstance(subject, Posed):
-        task, dtype = subject.task, subject.dtype
-        reals, choices = task.locate(at)
-        output, expected = subject.run(reals, choices)[0], task.expected(reals, choices)[0]
-        worst = WorstCase.among(at, output, expected, [*task.reference])
-    else:
-        layer, dtype = GatherUpdateTask(subject.layer.tokens, specification), subject.layer.dtype
-        beliefs, pointers = (each[None] for each in read_inputs(at, layer.tokens))
-        if not torch.equal(beliefs, beliefs.clamp(*layer.belief_range)):
-            raise InputError(f"the beliefs must lie in {[*layer.belief_range]}")
-        output = subject.run(beliefs.to(dtype), pointers)[0]
-        worst = WorstCase.among(at, output, layer.reference(beliefs, pointers)[0])
+def replay(subject: Subject, at: Mapping[str, Any], settings: Settings) -> Evidence:
+    """The error at `at`, which lies in the domain: the `inputs` of a worst case, or its report."""
+    for wrapper in ("worst_case", "inputs"):
+        at = at[wrapper] if isinstance(at.get(wrapper), Mapping) else at
+    task = subject.model.task
+    with concerning(f"task {task.name}"):
+        point = task.domain.locate(at)
+    search = Search(model=subject.model, goal=settings.goal, seed=settings.seed, first=point)
     return Evidence(
-        worst_case=worst,
-        upper=None,
+        method=Method.SEARCHED,
+        worst_case=search.worst,
+        inputs_run=1,
         obstacle="only one input was tried",
-        weights=WeightMatch(),
-        dtype=dtype,
-        domain="the domain",
-        rests_on=(),
     )

@@ -1,19 +1,19 @@
 """Several checkpoints, such as a training run or a sweep of seeds, as one result."""
 
-from collections.abc import Iterable, Mapping
+import inspect
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bpverify.bridge.specification import Specification, shipped_specification
-from bpverify.checks.modules.check import build_bounder
-from bpverify.checks.modules.rules import UnsupportedError
+from bpverify.checks.verify.engines import choose
 from bpverify.checks.verify.explanation import rounded_up
-from bpverify.checks.verify.job import Job
+from bpverify.checks.verify.job import ONE_AT_A_TIME, Job
 from bpverify.checks.verify.outcome import Verification
-from bpverify.checks.verify.request import Ranges, Request, resolve
+from bpverify.checks.verify.request import resolve
+from bpverify.checks.verify.steps import training_steps
 from bpverify.core.cluster import Cluster, connect
 from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath
@@ -21,8 +21,6 @@ from bpverify.core.progress import stage
 from bpverify.core.result import Finding, Result, Verdict, worst_status
 from bpverify.core.resumable import file_fingerprint, fingerprint, resumable
 from bpverify.models.devices import resolve_device
-from bpverify.models.files.loading import Model, Posed
-from bpverify.models.tasks.task import Task
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,33 +45,28 @@ class Sweep(Result):
 
 
 def verify_all(
-    paths: Iterable[StrPath],
-    *,
-    task: str | Task | None = None,
-    model: Model | None = None,
-    ranges: Ranges | None = None,
-    parts: Mapping[str, str] | None = None,
-    key: str | None = None,
-    device: str = "cpu",
-    cluster: Cluster | None = None,
-    specification: Specification | None = None,
-    **options: Any,
+    paths: Iterable[StrPath], *, device: str = "cpu", cluster: Cluster | None = None, **options: Any
 ) -> Sweep:
     """`verify` each file with the same options, on the cluster's workers if there is one.
 
-    A file that cannot be read does not stop the rest. The time limit is for each file, and a
-    sweep that is interrupted resumes.
+    The outcomes are in order of training step, if each file's name or content gives one. A file
+    that cannot be read does not stop the rest. The time limit is for each file, and a sweep that is
+    interrupted resumes.
     """
     if any([options.pop("certificate", None), options.pop("check_certificate", None)]):
         raise InputError("a certificate is for one checkpoint at a time")
-    files, specification = [*map(Path, paths)], specification or shipped_specification()
-    request = resolve(task, model, ranges, parts, key, specification)
-    job = Job(
-        request=request, specification=specification, device=resolve_device(device), **options
-    )
+    files = [*map(Path, paths)]
+    steps = dict(zip(files, training_steps(files) or (), strict=False))
+    files.sort(key=lambda file: steps.get(file, 0))
+    asked = {
+        key: options.pop(key) for key in inspect.signature(resolve).parameters & options.keys()
+    }
+    with ONE_AT_A_TIME:
+        job = Job(request=resolve(**asked), device=resolve_device(device), **options)
+        name = _name(job, files)
     with (
         connect(cluster) as workers,
-        resumable(_name(job, files)) as journal,
+        resumable(name) as journal,
         stage(f"Verifying {len(files)} checkpoints") as advance,
     ):
         outcomes = journal.map(
@@ -84,6 +77,10 @@ def verify_all(
             final=lambda outcome: outcome.exit_status in (0, 1),
             on_progress=lambda done: advance(done / len(files), f"{done} done"),
         )
+    outcomes = [
+        replace(each, step=steps.get(file)) if isinstance(each, Verification) else each
+        for file, each in zip(files, outcomes, strict=True)
+    ]
     verdicts = [each.verdict if isinstance(each, Verification) else None for each in outcomes]
     verdict = Verdict.CERTIFIED if set(verdicts) == {Verdict.CERTIFIED} else Verdict.UNDECIDED
     return Sweep(
@@ -97,18 +94,15 @@ def verify_all(
 def _name(job: Job, files: list[Path]) -> str | None:
     """All that the verdicts depend on, beside the files. A user's code counts by its graph."""
     request = job.request
-    options = replace(job, request=Request(ranges=request.ranges, key=request.key), time_limit=1.0)
+    bare = replace(request, task=None, module=None)
+    options = fingerprint({**vars(job), "request": bare, "time_limit": None}, files)
     if request.module is None and request.task is None:
-        return fingerprint(options, files)
+        return options
     for file in files:
         with suppress(InputError, OSError):
-            if not isinstance(subject := request.subject(file), Posed):
-                return None
-            try:
-                graph = build_bounder(subject, job.device).fingerprint()
-            except UnsupportedError:
-                return None
-            return graph and fingerprint(options, files, graph, subject.task.name, subject.task.box)
+            subject = request.subject(file)
+            task, graph = subject.model.task, choose(subject)[0].fingerprint(subject)
+            return graph and fingerprint(options, graph, task.name, task.outputs, task.groups)
     return None
 
 
@@ -129,6 +123,9 @@ def _attempt(job: Job, path: Path) -> Verification | Unreadable:
 def _row(outcome: Verification | Unreadable) -> str:
     if isinstance(outcome, Unreadable):
         return outcome.problem
-    upper = "?" if outcome.error.upper is None else rounded_up(outcome.error.upper)
+    upper = (
+        "?" if outcome.error.upper is None else rounded_up(outcome.error.upper, outcome.tolerance)
+    )
     match = {True: "weights match", False: "weights differ", None: ""}[outcome.weights.match]
-    return f"{outcome.verdict:9}  error {outcome.error.lower:<8.3g} to {upper:8}  {match}"
+    mean = f"mean {outcome.mean_error.value:.3g}" if outcome.mean_error else ""
+    return f"{outcome.verdict:9}  error {outcome.error.lower:<8.3g} to {upper:8}  {match}{mean}"

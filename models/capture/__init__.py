@@ -1,1 +1,1 @@
-"""The one front end to `torch.export`."""
+"""The one front end that turns a module into a graph. `capture.py` says what it establishes."""

@@ -18,6 +18,7 @@ NESTING = Limit(32, "levels of nesting")
 ENTRIES = Limit(1_000_000, "entries")
 
 _MODEL = "bpverify.model"
+_COUNTERS = ("step", "global_step", "iter_num", "iteration", "epoch")
 _HOLDERS = (Tensor, StandIn, dict, list, tuple)
 
 
@@ -46,6 +47,16 @@ def recorded_model(path: StrPath) -> str | None:
     with safetensors.safe_open(path, "pt") as stored:
         name: str | None = (stored.metadata() or {}).get(_MODEL)
     return name
+
+
+def recorded_step(path: StrPath) -> int | None:
+    """The training step that a `torch.save` file has beside its weights."""
+    if not (file := Path(path)).is_file() or _is_safetensors(file):
+        return None
+    FILE_SIZE.check(file.stat().st_size, "the file")
+    saved = read_pickle(file)
+    counters = (saved.get(name) for name in _COUNTERS) if isinstance(saved, dict) else ()
+    return next((each for each in counters if type(each) is int), None)
 
 
 def read_tensors(path: StrPath) -> dict[str, Tensor]:

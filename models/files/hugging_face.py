@@ -109,10 +109,27 @@ def load(name: StrPath, *, head: bool, dtype: str = "float32") -> Loaded:
     local = isinstance(name, PathLike) or place.startswith((".", "/")) or Path(place).exists()
     if local and not Path(place, "config.json").is_file():
         raise InputError(f"{place} is not a model folder: it has no config.json")
+    model, _ = _pretrained(place, head, _TYPES[dtype])
+    with quiet(), blamed_on(f"loading {place}"):
+        return Loaded(model, _tokenizer(place, local))
+
+
+def load_causal(folder: StrPath) -> nn.Module:
+    """A folder's model with its head, in the type that it was saved to run in, and whole."""
+    if Path(folder, "adapter_config.json").exists():
+        raise InputError(f"{folder} also holds an adapter: merge it into the model, and save that")
+    model, unused = _pretrained(fspath(folder), True, "auto")
+    if unused:
+        raise InputError(f"{folder}: tensor {min(unused)} is not part of this architecture")
+    return model
+
+
+def _pretrained(place: str, head: bool, dtype: torch.dtype | str) -> tuple[nn.Module, list[str]]:
+    """The model, and the names of the stored tensors that it has no use for."""
     with quiet(), stage(f"Loading {place}"), blamed_on(f"loading {place}"):
         import transformers
 
-        stated = transformers.PreTrainedConfig.get_config_dict(place)[0]
+        stated = transformers.PretrainedConfig.get_config_dict(place)[0]
         if "auto_map" in stated and stated.get("model_type") not in transformers.CONFIG_MAPPING:
             raise InputError(f"{place} needs its repository's own code, which is never run")
         if "quantization_config" in stated:
@@ -120,18 +137,19 @@ def load(name: StrPath, *, head: bool, dtype: str = "float32") -> Loaded:
         config = transformers.AutoConfig.from_pretrained(place, trust_remote_code=False)
         heads = {Family.CAUSAL: "CausalLM", Family.MASKED: "MaskedLM", Family.SEQ2SEQ: "Seq2SeqLM"}
         suffix = "For" + heads[family(config, config.architectures or [])] if head else ""
+        choosy = hasattr(transformers.PreTrainedModel, "set_experts_implementation")  # from 5.0
         model, report = getattr(transformers, f"AutoModel{suffix}").from_pretrained(
             place,
-            dtype=_TYPES[dtype],
+            dtype=dtype,
             trust_remote_code=False,
             weights_only=True,
             output_loading_info=True,
             attn_implementation="eager",  # a configuration could name a kernel to download
-            experts_implementation="eager",
+            **({"experts_implementation": "eager"} if choosy else {}),
         )
         if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
             raise InputError(f"{place} has no weights for {missing[0]}, which would be random")
-        return Loaded(model, _tokenizer(place, local))
+        return model, [*report["unexpected_keys"]]
 
 
 def _tokenizer(place: str, local: bool) -> Any:

@@ -1,4 +1,4 @@
-"""A private copy of any module, with a checkpoint's weights, posed as a function of a task."""
+"""A private copy of any module, with a checkpoint's weights."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -10,7 +10,6 @@ from bpverify.core.errors import InputError
 from bpverify.models.encoder.module import ENCODERS
 from bpverify.models.files.selection import Selection, is_same, select_weights
 from bpverify.models.files.user_code import blamed_on, built, load_object
-from bpverify.models.tasks.task import Task
 
 Model = str | nn.Module | Callable[[], nn.Module]
 """FILE.py:NAME, the name of a built-in encoder, a module, or what makes one."""
@@ -32,7 +31,7 @@ def make_module(model: Model) -> nn.Module:
 
 
 def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], key: str | None) -> Selection:
-    """Fill `module` from a checkpoint: in float64 if any weight is, and otherwise in float32.
+    """Fill `module` from a checkpoint: in its own types. Only float64 weights widen float32.
 
     Returns what was taken, and what was left aside.
     """
@@ -55,8 +54,9 @@ def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], key: str | No
             raise InputError(f"tensors {first} and {name} differ, but the model ties them")
     double = any(each.dtype == torch.float64 for each in weights.values())
     with blamed_on("loading the weights"):
-        cast = module.double if double else module.float  # `to` would drop imaginary parts
-        unused = cast().load_state_dict(weights, strict=False).unexpected_keys
+        if double and float_types(module) == {torch.float32}:
+            module.double()
+        unused = module.load_state_dict(weights, strict=False).unexpected_keys
     if unused:
         raise InputError(f"the model saves tensor {unused[0]}, but does not load it")
     return selection
@@ -64,36 +64,5 @@ def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], key: str | No
 
 def float_types(module: nn.Module) -> set[torch.dtype]:
     """The floating-point types of a module's weights."""
-    return {each.dtype for each in module.state_dict().values() if each.is_floating_point()}
-
-
-class Posed(nn.Module):
-    """A module behind a task's encoding: reals and choices in, the judged outputs out."""
-
-    def __init__(self, module: nn.Module, task: Task) -> None:
-        super().__init__()
-        self.module, self.task = module, task
-        types = float_types(module) or {torch.float32}
-        self.dtype = max(types, key=lambda each: each.itemsize)
-
-    def forward(self, reals: Tensor, choices: Tensor) -> Tensor:
-        """[batch, judged output], for reals [batch, real input] in `dtype`."""
-        encoded = self.task.encode(reals, choices)
-        output = self.module(*encoded) if isinstance(encoded, tuple) else self.module(encoded)
-        if not isinstance(output, Tensor):
-            raise InputError(f"the model returned a {type(output).__name__}, not a tensor")
-        if output.numel() % len(reals) or (len(reals) > 1 and output.shape[:1] != reals.shape[:1]):
-            raise InputError(f"the model returned shape {[*output.shape]} for {len(reals)} inputs")
-        flat = output.reshape(len(reals), -1)
-        if flat.shape[1] <= max(self.task.reference):
-            raise InputError(
-                f"task {self.task.name} judges output {max(self.task.reference)}, "
-                f"but the model gives only {flat.shape[1]} for each input"
-            )
-        return flat[:, [*self.task.reference]]
-
-    def run(self, reals: Tensor, choices: Tensor) -> Tensor:
-        """The outputs for reals of any type. A failure of the user's code is an InputError."""
-        with blamed_on(f"on the inputs of task {self.task.name}, the model"):
-            output: Tensor = self(reals.to(self.dtype), choices)
-        return output
+    weights = [each for each in module.state_dict().values() if isinstance(each, Tensor)]
+    return {each.dtype for each in weights if each.is_floating_point()}

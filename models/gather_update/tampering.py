@@ -12,17 +12,7 @@ from bpverify.models.gather_update.layer import SHAPES, GatherUpdate
 _METHODS = {name: each for name, each in vars(GatherUpdate).items() if callable(each)}
 
 
-def reduced_precision() -> str | None:
-    """Any setting under which torch multiplies matrices less exactly than the bounds assume."""
-    if any(torch.is_autocast_enabled(device) for device in ("cpu", "cuda")):
-        return "autocast is on"
-    backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
-    if any(backend.fp32_precision not in ("none", "ieee") for backend in backends):
-        return "float32 matrix products are set to reduced precision"
-    return None
-
-
-def forward_doubt(module: nn.Module) -> str | None:
+def tampering(module: nn.Module) -> str | None:
     """Why calling `module` might not run the gather-update formula. None if it must."""
     if type(module) is not GatherUpdate:
         return f"it is a {type(module).__name__}, not GatherUpdate itself"

@@ -1,31 +1,36 @@
-"""Tasks for any module: an input domain, an encoding and a reference formula."""
+"""A task: a domain of inputs, how a model takes them, and a reference for its outputs."""
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import sympy
-import torch
-from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map
+from torch import Tensor, nn
 
-from bpverify.bridge.specification import Specification
 from bpverify.core.errors import InputError
 from bpverify.core.limits import Limit
-from bpverify.models.expressions import evaluate
+from bpverify.models.tasks.domain import Domain, Groups
+from bpverify.models.tasks.references import Code, Encoding, Formulas, Reference
 
-REAL_INPUTS = Limit(32, "real inputs")
-CASES = Limit(100_000, "combinations of discrete inputs")
+INPUTS = Limit(4096, "inputs")
+OPTIONS = Limit(1_000_000, "values of one discrete input")
 
-Encoding = Callable[[Tensor, Tensor], Tensor | tuple[Tensor, ...]]
+Call = Callable[..., Any]
+"""Runs a module on a task's encoded input: `call(module, *arguments)`."""
+
+_SHORT_FORMULA = 40
 
 
 def _reals_alone(reals: Tensor, choices: Tensor) -> Tensor:
     return reals
+
+
+def _directly(module: nn.Module, *arguments: Tensor) -> Any:
+    return module(*arguments)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,108 +53,109 @@ class Task:
     `box` gives each real input its range, and `choices` each discrete input its whole numbers.
     `encode(reals, choices)` turns tensors [batch, len(box)] and [batch, len(choices)] into the
     model's argument, or a tuple of them; by default the model takes the reals as they are.
+
     `reference` maps an index into one input's flattened output to the SymPy expression that it
-    should equal, in symbols named after the inputs. Other outputs are not judged.
-    `groups` reports some inputs as one list, or list of lists, under one name. `theorems` names
-    the Lean theorems behind the reference.
+    should equal, in symbols named after the inputs. Other outputs are not judged. Or it is a torch
+    callable, which takes the model's arguments and returns all that the model should.
+
+    `outputs` names the outputs by index. `groups` reports some inputs as one list, or list of
+    lists, under one name. `theorems` names the Lean theorems behind the reference.
     """
 
     name: str
-    box: Mapping[str, tuple[float, float]]
-    reference: Mapping[int, sympy.Expr]
+    box: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    reference: Mapping[int, sympy.Expr] | Callable[..., Tensor]
     choices: Mapping[str, Sequence[int]] = field(default_factory=dict)
     encode: Encoding = _reals_alone
-    groups: Mapping[str, Sequence[str | Sequence[str]]] = field(default_factory=dict)
+    outputs: Mapping[int, str] | Sequence[str] = ()
+    groups: Groups = field(default_factory=dict)
     mechanism: Mechanism | None = None
     theorems: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         subject = f"task {self.name}"
-        REAL_INPUTS.check(len(self.box), subject)
-        CASES.check(math.prod(map(len, self.choices.values())), subject)
+        INPUTS.check(len(self.box) + len(self.choices), subject)
         for name, (low, high) in self.box.items():
             if not -math.inf < low <= high < math.inf:
                 raise InputError(f"{subject}: the range of {name} is empty or not finite")
         for name, values in self.choices.items():
+            OPTIONS.check(len(values), subject)
             if name in self.box or not values or any(type(each) is not int for each in values):
                 raise InputError(f"{subject}: {name} needs a name of its own and whole numbers")
-        if not self.reference:
-            raise InputError(f"{subject} has no reference")
+        if callable(self.reference):
+            return
+        if not isinstance(self.reference, Mapping) or not self.reference:
+            raise InputError(f"{subject} has no reference: give SymPy formulas, or a callable")
         for index, expression in self.reference.items():
             if type(index) is not int or index < 0 or not isinstance(expression, sympy.Expr):
                 raise InputError(f"{subject}: the reference must map indices to SymPy expressions")
             if unknown := {s.name for s in expression.free_symbols} - {*self.box, *self.choices}:
                 raise InputError(f"{subject}: {min(unknown)} is in the reference, but is no input")
 
-    def ranges(self) -> Tensor:
-        """The low and the high end [2, real input], in float64."""
-        return torch.tensor([*self.box.values()], dtype=torch.float64).view(-1, 2).T.contiguous()
+    def __deepcopy__(self, memo: object) -> Task:
+        return self  # it never changes, and its reference may be large
 
-    def cases(self) -> Tensor:
-        """Every combination [case, discrete input]."""
-        return torch.tensor([*itertools.product(*self.choices.values())], dtype=torch.long)
+    @cached_property
+    def domain(self) -> Domain:
+        """The inputs."""
+        return Domain(box=self.box, choices=self.choices, groups=self.groups)
 
-    def sample(self, count: int, generator: torch.Generator, *, on_faces: float = 0.0) -> Tensor:
-        """Uniform reals [count, input], but the share `on_faces` of them on or near an end."""
-        low, high = self.ranges()
-        unit, side, kind = torch.rand(3, count, len(low), generator=generator, dtype=torch.float64)
-        near = (2 * unit - 1).clamp(min=0) ** 3 / 2
-        unit = unit.where(kind >= on_faces, near.where(side < 0.5, 1 - near))
-        return torch.clamp(low + (high - low) * unit, low, high)
+    @cached_property
+    def expected(self) -> Reference:
+        """The reference, as a function of reals and choices."""
+        if isinstance(self.reference, Reference):
+            return self.reference
+        if callable(self.reference):
+            return Code(self.reference, self.encode)
+        return Formulas([*self.box, *self.choices], self.reference)
 
-    def domain(self) -> str:
-        """The inputs, in words."""
-        names: dict[str, list[str]] = {}
-        for name, (low, high) in self.box.items():
-            names.setdefault(f"[{low:g}, {high:g}]", []).append(name)
-        parts = [f"{', '.join(each)} in {span}" for span, each in names.items()]
-        cases = math.prod(map(len, self.choices.values()))
-        return " and ".join(parts + [f"all {cases:,} discrete cases"] * bool(self.choices))
+    def defined(self, reals: Tensor, choices: Tensor) -> Tensor:
+        """The reference's values. Raises InputError where it has none."""
+        expected: Tensor = self.expected(reals, choices)
+        if not (finite := expected.isfinite().all(1)).all():
+            place = self.domain.describe(reals[~finite][0], choices[~finite][0])
+            raise InputError(f"the reference of task {self.name} is undefined at {place}")
+        return expected
 
-    def expected(self, reals: Tensor, choices: Tensor) -> Tensor:
-        """The reference [batch, judged output]."""
-        return self.values([*self.reference.values()], reals, choices)
+    def by_position(self, values: Tensor) -> Tensor:
+        """Values [batch, output] as [batch, position, output]. Only sequences have several."""
+        return values[:, None]
 
-    def values(self, expressions: Sequence[sympy.Expr], reals: Tensor, choices: Tensor) -> Tensor:
-        """Expressions in the inputs, as [batch, expression]."""
-        columns = torch.cat([reals, choices.to(reals)], 1).unbind(1)
-        named = dict(zip([*self.box, *self.choices], columns, strict=True))
-        zero = reals.new_zeros(len(reals))
-        values = [
-            zero + evaluate(each, {symbol: named[symbol.name] for symbol in each.free_symbols})
-            for each in expressions
-        ]
-        return torch.stack(values, 1)
+    def call_for(self, module: nn.Module) -> Call:
+        """How to run `module`. Raises InputError if it is seen not to suit the task."""
+        return _directly
 
-    def describe(self, reals: Tensor, choices: Tensor) -> dict[str, object]:
-        """One input, by name."""
-        values = [*reals.tolist(), *choices.tolist()]
-        named: dict[str, object] = dict(zip([*self.box, *self.choices], values, strict=True))
-        grouped = {group: tree_map(named.pop, [*names]) for group, names in self.groups.items()}
-        return {**grouped, **named}
+    def judged(self, output: Any, choices: Tensor) -> Tensor:
+        """The part of a model's output that is judged, with a row for each input."""
+        rows, wanted = choices.shape[0], self.expected.judged
+        if not isinstance(output, Tensor):
+            raise InputError(f"the model returned a {type(output).__name__}, not a tensor")
+        if output.shape[:1] != choices.shape[:1] and rows > 1:
+            raise InputError(f"the model returned shape {[*output.shape]} for {rows} inputs")
+        flat = output.reshape(rows, -1)
+        if wanted is not None and flat.shape[1] <= max(wanted):
+            raise InputError(
+                f"task {self.name} judges output {max(wanted)}, "
+                f"but the model gives only {flat.shape[1]} for each input"
+            )
+        return flat if wanted is None else flat[:, wanted]
 
-    def locate(self, described: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
-        """The reals [1, input] and choices [1, input] of an input that `describe` gave."""
-        named: dict[str, Any] = {}
-        for label, value in described.items():
-            names, values = tree_leaves([*self.groups.get(label, [label])]), tree_leaves(value)
-            if len(names) != len(values):
-                raise InputError(f"task {self.name}: {label} needs {len(names)} values")
-            named.update(zip(names, values, strict=True))
-        for name, (low, high) in self.box.items():
-            if type(named.get(name)) not in (int, float) or not low <= named[name] <= high:
-                raise InputError(f"task {self.name}: {name} needs a number in [{low:g}, {high:g}]")
-        for name, allowed in self.choices.items():
-            if named.get(name) not in allowed:
-                raise InputError(f"task {self.name}: {name} needs one of its whole numbers")
-        reals = torch.tensor([[named[name] for name in self.box]], dtype=torch.float64)
-        return reals, torch.tensor([[named[name] for name in self.choices]], dtype=torch.long)
+    def decoded(self, judged: Tensor) -> Tensor:
+        """That part as the reference gives it: [batch, judged output]."""
+        return judged
+
+    def output_name(self, index: int, choices: Tensor) -> str:
+        """What the output at `index` stands for, on an input with these choices."""
+        names = self.outputs if isinstance(self.outputs, Mapping) else dict(enumerate(self.outputs))
+        formula = str(self.reference[index]) if isinstance(self.reference, Mapping) else ""
+        short = formula and len(formula) <= _SHORT_FORMULA and not formula[-1].isdigit()
+        return names.get(index) or (formula if short else f"{self.name}[{index}]")
 
     def within(self, ranges: Mapping[str, tuple[float, float]]) -> Task:
         """The same task with new ranges for some inputs or groups. Equal ends fix an input."""
         box, choices = dict(self.box), dict(self.choices)
         for label, (low, high) in ranges.items():
-            for name in tree_leaves([*self.groups.get(label, [label])]):
+            for name in self.domain.members(label):
                 if name in box:
                     box[name] = (low, high)
                 elif name in choices:
@@ -157,75 +163,4 @@ class Task:
                 else:
                     known = ", ".join([*self.groups, *box, *choices])
                     raise InputError(f"task {self.name} has no input {name!r}; it has {known}")
-        return replace(self, box=box, choices=choices)
-
-
-def _two_variable_tokens(table: Tensor, choices: Tensor) -> Tensor:
-    """Each token is [0.5, f00, f01, f10, f11, type, own, neighbour]."""
-    roles = table.new_tensor([[0, 0, 0.5], [1, 0.5, 0], [0, 1, 0.5]]).expand(len(table), 3, 3)
-    tables = table[:, None].expand(-1, 3, 4)
-    return torch.cat([torch.full_like(roles[..., :1], 0.5), tables, roles], -1)
-
-
-def two_variable() -> Task:
-    """The marginals of two binary variables that share one factor table."""
-    names = ("f00", "f01", "f10", "f11")
-    f00, f01, f10, f11 = sympy.symbols(names)
-    x0_0, x0_1, x2_0, x2_1 = messages = sympy.symbols("to_0_false to_0_true to_2_false to_2_true")
-    sums = (f00 + f01, f10 + f11, f00 + f10, f01 + f11)
-    total = f00 + f01 + f10 + f11
-    return Task(
-        name="two-variable",
-        box=dict.fromkeys(names, (0.05, 1.0)),
-        reference={0: (f10 + f11) / total, 2: (f01 + f11) / total},
-        encode=_two_variable_tokens,
-        groups={"table": names},
-        mechanism=Mechanism(
-            graph={0: [1], 1: [0, 2], 2: [1]},
-            quantities={symbol.name: each for symbol, each in zip(messages, sums, strict=True)},
-            outputs={0: x0_1 / (x0_0 + x0_1), 2: x2_1 / (x2_0 + x2_1)},
-        ),
-    )
-
-
-def update_belief(specification: Specification) -> Task:
-    """Two beliefs [batch, 2] in, and updateBelief of them out."""
-    formula, constants = specification.formulas["updateBelief"], specification.constants
-    names = [symbol.name for symbol in formula.arguments]
-    return Task(
-        name="update-belief",
-        box=dict.fromkeys(names, (float(constants["beliefLow"]), float(constants["beliefHigh"]))),
-        reference={0: formula.expression},
-        groups={"beliefs": names},
-        theorems=(formula.theorem,),
-    )
-
-
-def gather_update(tokens: int, specification: Specification) -> Task:
-    """The gather-update task with its wirings listed, which suits only a few tokens."""
-    pooled, formula = update_belief(specification), specification.formulas["updateBelief"]
-    beliefs = [f"m{token}" for token in range(tokens)]
-    pointers = [[f"p{slot}_{token}" for slot in range(2)] for token in range(tokens)]
-
-    def gathered(pointer: str) -> sympy.Expr:
-        """The polynomial in the pointer that passes through every token's belief."""
-        p = sympy.Symbol(pointer)
-        return sum(
-            sympy.Symbol(name) * math.prod((p - k) / (j - k) for k in range(tokens) if k != j)
-            for j, name in enumerate(beliefs)
-        )
-
-    return Task(
-        name="gather-update",
-        box=dict.fromkeys(beliefs, next(iter(pooled.box.values()))),
-        choices={name: range(tokens) for pair in pointers for name in pair},
-        reference={
-            token: formula.expression.xreplace(
-                dict(zip(formula.arguments, map(gathered, pair), strict=True))
-            )
-            for token, pair in enumerate(pointers)
-        },
-        encode=lambda reals, choices: (reals, choices.unflatten(1, (tokens, 2))),
-        groups={"beliefs": beliefs, "pointers": pointers},
-        theorems=pooled.theorems,
-    )
+        return replace(self, box=box, choices=choices) if ranges else self

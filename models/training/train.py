@@ -13,10 +13,10 @@ from bpverify.core.result import Finding
 from bpverify.models.encoder import recipes as encoder_recipes
 from bpverify.models.encoder.module import ACTIVATIONS, Encoder
 from bpverify.models.files.checkpoints import write_checkpoint
-from bpverify.models.files.loading import Posed
 from bpverify.models.gather_update import recipe as layer_recipe
 from bpverify.models.gather_update.layer import TASK, GatherUpdate, GatherUpdateTask, check_sizes
-from bpverify.models.tasks.task import two_variable
+from bpverify.models.tasks.builtin import two_variable
+from bpverify.models.tasks.task_model import TaskModel
 from bpverify.models.training.loop import one_thread
 from bpverify.models.training.outcome import NewModel
 
@@ -133,11 +133,11 @@ def _encoder(
             raise InputError(f"expected {' or '.join(known)}, not {value!r}")
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(generator.initial_seed())
-        model = Posed(Encoder(activation), two_variable())
+        model = TaskModel(Encoder(activation), two_variable())
     descend, usual = encoder_recipes.RECIPES[recipe]
     descend(model, steps or usual, generator)
     with torch.no_grad():
-        tables = model.task.sample(_HELD_OUT, generator)
+        tables = model.task.domain.sample_reals(_HELD_OUT, generator)
         mae = encoder_recipes.errors(model.eval(), tables).abs().mean().item()
     name, size = f"{activation}-encoder", sum(each.numel() for each in model.parameters())
     findings = (Finding("Model", f"{name}, {size:,} parameters, by the {recipe} recipe"),)

@@ -5,14 +5,15 @@ import math
 import torch
 
 from bpverify.checks.bounds.branch_and_bound import Boxes, Goal, bracket
+from bpverify.core.deadline import Deadline
 
-GOAL = Goal(tolerance=1.1, ratio=0.0, slack=math.inf, deadline=math.inf)
+GOAL = Goal(tolerance=1.1, ratio=0.0, slack=math.inf, deadline=Deadline())
 
 
 class Ramp:
     """Its search finds nothing, and its bound is unknown on boxes wider than `known`."""
 
-    batch, cases, far = 8, 1, 1.5
+    batch, cases, cut_twice_above = 8, 1, 1.5
 
     def __init__(self, known=math.inf):
         self.known = known

@@ -10,17 +10,20 @@ from hypothesis import strategies as st
 
 import bpverify
 from bpverify.bridge.specification import shipped_specification
-from bpverify.checks.bounds.branch_and_bound import Boxes
+from bpverify.checks.bounds.branch_and_bound import Boxes, Goal
 from bpverify.checks.gather_update.attention import Effort
-from bpverify.checks.gather_update.check import build_problem, build_search
+from bpverify.checks.gather_update.engine import build_problem
+from bpverify.checks.gather_update.search import LayerSearch
+from bpverify.core.deadline import Deadline
 from tests import layers
 from tests.layers import load_subject
 
 
 def problem_of(weights):
     subject = load_subject(weights)
-    search = build_search(subject, shipped_specification(), seed=0)
-    return build_problem(subject.layer, search, math.inf)
+    goal = Goal(tolerance=1, ratio=0, slack=math.inf, deadline=Deadline())
+    search = LayerSearch.of(subject, goal, shipped_specification(), seed=0)
+    return build_problem(subject.layer, search, goal.deadline)
 
 
 @st.composite

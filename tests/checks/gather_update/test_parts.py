@@ -1,7 +1,6 @@
 """Each stage of the bound alone, where no other stage's margin can cover for it."""
 
 import itertools
-import math
 
 import pytest
 import torch
@@ -74,5 +73,5 @@ def test_rounding_covers_a_long_sum_taken_in_its_worst_order(matrix):
     weights["embed.position"][0, -500:] = terms
     row = weights[matrix][0, 4] if matrix == "attn.value" else weights[matrix][0]
     row[-500:] = 1
-    rounding = bound_rounding(GatherUpdate.from_tensors(weights), (0.05, 0.95), math.inf)
+    rounding = bound_rounding(GatherUpdate.from_tensors(weights), (0.05, 0.95), Deadline())
     assert rounding.fixed[0] >= lost

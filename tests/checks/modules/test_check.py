@@ -146,15 +146,15 @@ class TestWhatCannotBeBounded:
         ("function", "cause"),
         [
             (lambda m: pooled(m) + 0 * m.floor().cumsum(1)[:, 0], "aten.cumsum, aten.floor"),
-            (lambda m: pooled(m) if m.max() < 2 else m, "cannot capture"),
+            (lambda m: pooled(m) if m.max() < 2 else m, "depend on the numbers"),
             (lambda m: pooled(m) + 1e-4 * torch.rand(len(m)), "aten.rand"),
             (lambda m: pooled(m.half()).float(), "float16"),
             (lambda m: pooled(m) * torch.tensor(0.6 + 0.8j).abs(), "complex"),
             (lambda m: pooled(m) + 0 * m.logit(0.7)[:, 0], "aten.logit"),
-            (lambda m: pooled(m.view(m.dtype)), "aten.view.dtype"),
-            (lambda m: pooled(m) * m[0, 0].softmax(0), "aten.softmax"),
-            (lambda m: pooled(m) + 1e-3 * torch.compiler.is_exporting(), "as its graph says"),
-            (lambda m: pooled(m) + 1e-3 * (m - m.mean(0))[:, 0], "other inputs in its batch"),
+            (lambda m: pooled(m.view(m.dtype)), "aten.view"),
+            (lambda m: pooled(m) * m[0, 0].softmax(0), "aten.select"),
+            (lambda m: pooled(m) + 1e-3 * torch.is_grad_enabled(), "under enable_grad"),
+            (lambda m: pooled(m) + 1e-3 * (m - m.mean(0))[:, 0], "aten.mean mixes the rows"),
         ],
     )
     def test_it_is_undecided_with_the_cause(self, function, cause):

@@ -4,8 +4,9 @@ from torch import nn
 
 import bpverify
 from bpverify.checks.modules.mechanism import mechanism_evidence
-from bpverify.models.files.loading import Posed
-from bpverify.models.tasks.task import two_variable
+from bpverify.core.deadline import Deadline
+from bpverify.models.tasks.builtin import two_variable
+from bpverify.models.tasks.task_model import TaskModel
 
 
 class Ratio(nn.Module):
@@ -37,7 +38,8 @@ class Wired(nn.Module):
 
 def test_evidence_tells_bp_from_an_equally_exact_shortcut():
     real, shortcut = (
-        mechanism_evidence(Posed(Wired(bp), two_variable()), 0) for bp in (True, False)
+        mechanism_evidence(TaskModel(Wired(bp), two_variable()), 0, Deadline())
+        for bp in (True, False)
     )
     assert real.routing[0].score > 0.99 > real.routing[0].control
     assert all(each.score > 0.95 > each.control for each in (*real.interchange,))

@@ -13,8 +13,9 @@ from torch.nn import functional as f
 
 from bpverify.checks.modules import arithmetic, forms, functions
 from bpverify.checks.modules.forms import Basis
-from bpverify.checks.modules.program import capture
+from bpverify.checks.modules.program import compile_graph
 from bpverify.checks.modules.rules import RULES, UnsupportedError
+from bpverify.models.capture.capture import record
 from tests.modules import HandWritten
 
 INPUTS, BOXES, POINTS = 3, 4, 16
@@ -139,8 +140,9 @@ MODELS = {
 NONE = torch.zeros(1, 0, dtype=torch.long)
 
 
-def captured(module):
-    return capture(module.eval(), torch.zeros(1, INPUTS), NONE)
+def captured(module, dtype=torch.float32):
+    inputs = torch.rand(1, INPUTS, dtype=dtype), NONE
+    return compile_graph(record(module.eval(), inputs, RULES.keys()), "")
 
 
 @torch.no_grad()

@@ -59,7 +59,7 @@ def test_a_relu_gate_starts_shut_on_long_sequences():
         (lambda s: torch.where(s > 0, s, 0), "??n?"),
         (torch.erf, "????"),
         (lambda s: s.sigmoid() if s.max() < 100 else s, "????"),
-        (lambda s: s.sigmoid() if torch.compiler.is_exporting() else s, "????"),
+        (lambda s: s.sigmoid() if torch.is_grad_enabled() else s, "????"),
     ],
 )
 def test_modules_are_proved_only_from_their_formula(function, expected):

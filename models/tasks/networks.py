@@ -1,7 +1,7 @@
-"""A network as a task for `verify`: soft evidence in, posteriors out."""
+"""A network as a task for `verify`: evidence in, posteriors out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 from os import PathLike
 from pathlib import Path
@@ -14,31 +14,56 @@ from torch import Tensor
 from bpverify.core.errors import InputError
 from bpverify.core.limits import Limit
 from bpverify.models.networks.engine import Engine
-from bpverify.models.networks.network import Floats
+from bpverify.models.networks.network import Floats, Network
 from bpverify.models.networks.reading import read_network
-from bpverify.models.tasks.task import REAL_INPUTS, Task
+from bpverify.models.tasks.evidence import evidence_task, state_names
+from bpverify.models.tasks.task import Task
 
 JOINT_STATES = Limit(1024, "joint states of the variables with evidence")
 BELIEF = (0.05, 0.95)
 WEIGHT = (0.05, 1.0)
 
 
-def network_task(path: object, evidence: Sequence[str] | None = None) -> Task:
-    """The model maps likelihoods [batch, state] to posteriors [batch, state].
+def network_task(
+    path: object,
+    evidence: Sequence[str] | None = None,
+    *,
+    observed: Sequence[str] | None = None,
+    query: Sequence[str] | None = None,
+    reference: Callable[..., Tensor] | None = None,
+) -> Task:
+    """Compute a network's posteriors, from soft evidence or from the states of `observed`.
 
-    Both list every state of every variable, in the network's order. A variable of two states has
-    one input e, under its own name, and the likelihoods (1 − e, e). Any other has an input
-    `VARIABLE=STATE` for each state. Variables outside `evidence` (default: all) have likelihood 1.
+    With `observed`, the model maps their state indices [batch, observed] to logits for the states
+    of `query`, in order. Otherwise it maps likelihoods [batch, state] to posteriors [batch, state],
+    and `evidence` (default: all) names the variables whose likelihoods vary.
+    `reference` maps the model's input to the right posteriors, in place of exact inference.
     """
     network = read_network(path)
     label = Path(path).name if isinstance(path, str | PathLike) else "network"
+    if observed is None and query is None:
+        return _soft_evidence_task(label, network, evidence, reference)
+    if observed is None or evidence is not None:
+        raise InputError("a query needs observed variables, and then there is no soft evidence")
+    return evidence_task(label, network, observed, query, reference)
+
+
+def _soft_evidence_task(
+    label: str,
+    network: Network,
+    evidence: Sequence[str] | None,
+    reference: Callable[..., Tensor] | None,
+) -> Task:
+    """Likelihoods and posteriors list every state of every variable, in the network's order.
+
+    A variable of two states has one input e, under its own name, and the likelihoods (1 − e, e).
+    Any other has an input `VARIABLE=STATE` for each state. One with no evidence has likelihood 1.
+    """
     names = list(network.states)
     chosen = range(len(names)) if evidence is None else map(network.variables.index, evidence)
     soft = sorted({v for v in chosen if network.sizes[v] > 1})
     if not soft:
         raise InputError(f"task {label} needs a variable with soft evidence")
-    sizes = [network.sizes[v] for v in soft]
-    JOINT_STATES.check(min(math.prod(sizes), 10**18), f"task {label}")
 
     box: dict[str, tuple[float, float]] = {}
     likelihoods: list[list[sympy.Expr]] = []
@@ -56,7 +81,6 @@ def network_task(path: object, evidence: Sequence[str] | None = None) -> Task:
         else:
             likelihoods.append(symbols)
             layout += [(at + s, first + s, 1, 0) for s in range(len(own))]
-    REAL_INPUTS.check(len(box), f"task {label}")
     slopes, offsets = torch.zeros(len(box), network.width), torch.ones(network.width)
     for at, column, slope, offset in layout:
         slopes[at, column], offsets[column] = slope, offset
@@ -64,15 +88,28 @@ def network_task(path: object, evidence: Sequence[str] | None = None) -> Task:
     def encode(reals: Tensor, choices: Tensor) -> Tensor:
         return reals @ slopes.to(reals) + offsets.to(reals)
 
-    # Soft evidence is a mixture of the hard cases, which exact inference answers.
-    observed = np.full((math.prod(sizes), len(names)), -1)
+    return Task(
+        name=label,
+        box=box,
+        reference=_formulas(label, network, soft, likelihoods) if reference is None else reference,
+        encode=encode,
+        outputs=state_names(network, names),
+    )
+
+
+def _formulas(
+    label: str, network: Network, soft: list[int], likelihoods: list[list[sympy.Expr]]
+) -> dict[int, sympy.Expr]:
+    """Soft evidence is a mixture of the hard cases, which exact inference answers."""
+    sizes = [network.sizes[v] for v in soft]
+    JOINT_STATES.check(min(math.prod(sizes), 10**18), f"task {label}")
+    observed = np.full((math.prod(sizes), len(network.states)), -1)
     observed[:, soft] = list(product(*map(range, sizes)))
     found = Engine(network).run(observed)
     weights = np.exp(found.log_weight - found.log_weight.max())
     total = _mixture(weights.reshape(sizes), likelihoods)
     joint = (weights[:, None] * found.beliefs).T.reshape(-1, *sizes)
-    reference = {column: _mixture(each, likelihoods) / total for column, each in enumerate(joint)}
-    return Task(name=label, box=box, reference=reference, encode=encode)
+    return {column: _mixture(each, likelihoods) / total for column, each in enumerate(joint)}
 
 
 def _mixture(table: Floats, likelihoods: list[list[sympy.Expr]]) -> sympy.Expr:
