@@ -124,4 +124,4 @@ def test_sampled_evidence_follows_the_network():
     drawn = domain.sample_choices(20_000, torch.Generator().manual_seed(0))
     for pair in itertools.product(range(2), repeat=2):
         share = (drawn == torch.tensor(pair)).all(1).double().mean()
-        assert share == pytest.approx(rules.mean(0)[pair], abs=0.012)
+        assert share.item() == pytest.approx(rules.mean(0)[pair].item(), abs=0.012)

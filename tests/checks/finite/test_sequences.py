@@ -265,9 +265,13 @@ class TestLongRuns:
         assert len(done) == 2 * total
 
     def test_dask_workers_agree_with_one_process(self):
-        from distributed import Client
+        from distributed import Client, LocalCluster
 
-        with Client(processes=False, n_workers=2, dashboard_address=None, host="127.0.0.1") as dask:
+        local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+        with (
+            LocalCluster(n_workers=2, processes=False, **local) as cluster,
+            Client(cluster) as dask,
+        ):
             for model in (Gpt(), Gpt(mask="none")):
                 assert verified(model, cluster=dask).by_length == verified(model).by_length
 
@@ -279,7 +283,7 @@ class TestLongRuns:
 
 class TestProbes:
     class Layered(nn.Module):
-        """Its first layer has only the last token, and its second the belief, but for one prefix."""
+        """One layer has only the last token, and one the belief, but for one prefix."""
 
         def __init__(self):
             super().__init__()

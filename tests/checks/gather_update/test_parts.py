@@ -15,6 +15,7 @@ from bpverify.checks.gather_update.attention import Attention, Effort
 from bpverify.checks.gather_update.readout import line_gap
 from bpverify.checks.gather_update.rounding import bound_rounding
 from bpverify.checks.gather_update.tables import Tables
+from bpverify.core.deadline import Deadline
 from tests import layers
 
 

@@ -45,7 +45,7 @@ def test_the_reference_takes_its_update_from_the_export(tmp_path):
 
 
 def test_rare_symbols_do_not_underflow_into_impossible_ones():
-    """Only state 1 can emit symbol 2, and each symbol 0 makes that state 1e200 times less likely."""
+    """Only state 1 can emit symbol 2, and each symbol 0 makes it 1e200 times less likely."""
     transitions = [[[0.5, 0], [0, 1e-200]], [[0.5, 0], [0, 0.5]], [[0, 0], [0, 0.5]]]
     task = bpverify.sequence_task({"transitions": transitions, "start": [0.5, 0.5]}, 4)
     assert len(task.domain.cases()) == task.domain.count == 3**4
