@@ -37,12 +37,14 @@ if TYPE_CHECKING:
     from bpverify.core.result import Result as Result
     from bpverify.core.result import Verdict as Verdict
     from bpverify.models.born.sampled_attention import SampledAttention as SampledAttention
+    from bpverify.models.construction import construct as construct
     from bpverify.models.expectation import expectation as expectation
-    from bpverify.models.gather_update.construction import construct as construct
     from bpverify.models.gather_update.layer import GatherUpdate as GatherUpdate
     from bpverify.models.head.decoding import Decoding as Decoding
     from bpverify.models.head.decoding import beam_search as beam_search
     from bpverify.models.logic.transformer import LogicTransformer as LogicTransformer
+    from bpverify.models.message_passing.module import MessagePassing as MessagePassing
+    from bpverify.models.message_passing.tokens import NetworkTokens as NetworkTokens
     from bpverify.models.networks.builder import NetworkBuilder as NetworkBuilder
     from bpverify.models.networks.graph import Schedule as Schedule
     from bpverify.models.networks.reading import read_network as read_network
@@ -79,7 +81,7 @@ _EXPORTS = {
     "assert_certified": "report.assertions",
     "assert_holds": "report.assertions",
     "bound_rule": "checks.modules.rules",
-    "construct": "models.gather_update.construction",
+    "construct": "models.construction",
     "demo": "checks.verify.demo",
     "derive": "checks.derive.derive",
     "derive_all": "checks.derive.derive",
@@ -104,6 +106,8 @@ _EXPORTS = {
     "sequence_task": "models.tasks.sequences",
     "network_task": "models.tasks.networks",
     "NetworkTransformer": "models.networks.transformer",
+    "MessagePassing": "models.message_passing.module",
+    "NetworkTokens": "models.message_passing.tokens",
     "compile_network": "models.networks.transformer",
     "logic_classify": "checks.logic.classify",
     "logic_compile": "checks.logic.compile",

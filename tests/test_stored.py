@@ -17,3 +17,11 @@ def test_a_compiled_network():
 def test_a_logic_transformer():
     assert bpverify.logic_equiv(DATA / "logic1.safetensors", "b S a")
     assert not bpverify.logic_equiv(DATA / "logic1.safetensors", "O a")
+
+
+def test_a_constructed_block_still_reads_todays_tokens():
+    model = bpverify.MessagePassing.load(DATA / "stack1.safetensors")
+    builder = bpverify.NetworkBuilder().prior("a", 0.5).prior("b", 0.25).or_gate("c", ["a", "b"])
+    tokens = bpverify.NetworkTokens(builder)
+    posteriors = tokens.read_out(model(tokens.encode(), tokens.depth))
+    assert abs(posteriors[0, -1].item() - 0.625) < 1e-5

@@ -9,12 +9,15 @@ import bpverify
 from bpverify.cli.common import JsonFlag, Seed, finish
 
 Output = Annotated[Path, typer.Option("--output", "-o", help="The checkpoint to write.")]
-Tokens = Annotated[int, typer.Option(help="The number of tokens.")]
 
 
 def construct(
     output: Output,
-    tokens: Tokens = 8,
+    task: Annotated[str, typer.Option(help="gather-update or message-passing")] = "gather-update",
+    tokens: Annotated[int | None, typer.Option(help="gather-update. Default: 8.")] = None,
+    variables: Annotated[
+        int | None, typer.Option(help="message-passing: the largest network. Default: 1000.")
+    ] = None,
     sharpness: Annotated[
         float | None,
         typer.Option(help="Scales the scores. Default: enough to be exact in float32."),
@@ -23,7 +26,8 @@ def construct(
     as_json: JsonFlag = False,
 ) -> None:
     """Write the weights proved in Lean as a checkpoint."""
-    finish(bpverify.construct(tokens, output, sharpness=sharpness), as_json)
+    result = bpverify.construct(tokens, output, task=task, variables=variables, sharpness=sharpness)
+    finish(result, as_json)
 
 
 def train(

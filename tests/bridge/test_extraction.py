@@ -53,18 +53,27 @@ def test_check_catches_a_file_edited_by_hand(tmp_path, monkeypatch, capsys):
     assert "is stale" in capsys.readouterr().err
 
 
+LAYER, STACK = ("Layer", "Construction", "ConstructionLemmas"), ("Stack", "Weights", "Step")
+
+
 @pytest.mark.parametrize(
-    ("entry", "edited"),
-    [("(2 * beta)", "(3 * beta)"), ("single (scratchDim s) 1", "single (scratchDim 0) 1")],
+    ("files", "entry", "edited"),
+    [
+        (LAYER, "(2 * beta)", "(3 * beta)"),
+        (LAYER, "single (scratchDim s) 1", "single (scratchDim 0) 1"),
+        (STACK, "(source + 1, 2 * beta)", "(source + 1, 3 * beta)"),
+        (STACK, "[(3, 1), (9, 1)]", "[(3, 2), (9, 1)]"),
+    ],
 )
-def test_editing_a_matrix_entry_breaks_the_build(copy, entry, edited):
-    proofs = "BPVerify.Layer.ConstructionLemmas"
+def test_editing_a_matrix_entry_breaks_the_build(copy, files, entry, edited):
+    folder, weights, lemmas = files
+    proofs = f"BPVerify.{folder}.{lemmas}"
     shutil.copytree(build(proofs).folder / ".lake" / "build", copy / ".lake" / "build")
     build(proofs, project=copy)
-    source = copy / "lean" / "BPVerify" / "Layer" / "Construction.lean"
+    source = copy / "lean" / "BPVerify" / folder / f"{weights}.lean"
     assert source.read_text("utf-8").count(entry) == 1
     source.write_text(source.read_text("utf-8").replace(entry, edited), "utf-8")
-    with pytest.raises(ToolchainError, match=r"error: .*ConstructionLemmas\.lean"):
+    with pytest.raises(ToolchainError, match=rf"error: .*{lemmas}\.lean"):
         build(proofs, project=copy)
 
 

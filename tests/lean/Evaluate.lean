@@ -1,5 +1,5 @@
 import BPVerify.Layer.Defs
-import BPVerify.SumProduct.Convergence
+import BPVerify.Rewrite.Marginals
 import Lean.Data.Json
 
 /-!
@@ -80,10 +80,76 @@ def evaluateGraph (case : Json) {V F : Nat} (G : FactorGraph Rat V F) : Json := 
     marginals: $(table G.marginal)
   }
 
-def main : IO Unit := do
+/-- `f` on a rational, by way of the nearest floats. -/
+def rounded (f : Float → Float) (q : Rat) : Rat :=
+  let (mantissa, exponent) := (f ((Float.ofInt (q * 2 ^ 200).floor).scaleB (-200))).frExp
+  (mantissa.scaleB 53).toInt64.toInt * (2 : Rat) ^ (exponent - 53)
+
+/-- Lets the definitions that use `exp` and `log` run. The laws hold only up to rounding, so this is
+unsafe, and no theorem can use it. -/
+unsafe instance : ExpField Rat where
+  exp := rounded Float.exp
+  log := rounded Float.log
+  exp_add := lcProof
+  one_add_le_exp := lcProof
+  exp_log := lcProof
+
+def readBlock (case : Json) (d r m₁ m₂ : Nat) : Block Rat d 2 r m₁ m₂ where
+  query := field case "query"
+  key := field case "key"
+  value := field case "value"
+  output := field case "output"
+  first := ⟨field case "first.weight", field case "first.bias"⟩
+  second := ⟨field case "second.weight", field case "second.bias"⟩
+  third := ⟨field case "third.weight", field case "third.bias"⟩
+
+/-- A stack is what `evaluateStack` computes, apart from the storing. -/
+example {K : Type} [ExpField K] {n d H r m₁ m₂ : Nat} (N) (B : Block K d H r m₁ m₂) (rest)
+    (X : Fin n → Vec K d) :
+    Block.stack N (B :: rest) X = Block.stack N rest fun i => B.feedForward (B.attend N X i) := rfl
+
+/-- The residual stream after the blocks, under softmax. -/
+unsafe def evaluateStack (case : Json) (n d r m₁ m₂ : Nat) : Json := Id.run do
+  let store (X : Fin n → Vec Rat d) := Vector.ofFn fun i => Vector.ofFn fun k => rounded id (X i k)
+  let mut stream := store (field case "tokens")
+  for weights in items (case.getObjValD "blocks") do
+    let B := readBlock weights d r m₁ m₂
+    let attended := store (B.attend softmax fun i k => stream[i][k])
+    stream := store fun i => B.feedForward fun k => attended[i][k]
+  return toJson fun (i : Fin n) (k : Fin d) => stream[i][k]
+
+instance : Read Connective where
+  read json := match json.getStr?.toOption.get! with | "and" => .and | "or" => .or | _ => .xor
+
+/-- A graph's scopes and tokens. The scopes are stored, so that none is computed twice. -/
+unsafe def evaluateTokens {V F : Nat} (G : FactorGraph Rat V F) : Json :=
+  let scopes := Vector.ofFn G.scope
+  let tokens : Json := toJson <| FactorGraph.tokens { G with
+    scope := fun a => scopes[a]
+    scope_nodup := fun a => by simpa [scopes] using G.scope_nodup a }
+  json% { scopes: $(scopes.toList.map (·.map Fin.val)), tokens: $tokens }
+
+/-- Those of the rewritten graph, and each old variable's first copy. -/
+unsafe def evaluateRewriting (case : Json) {V F : Nat} (G : FactorGraph Rat V F) : Json :=
+  (evaluateTokens ((G.rewritten (field case "connectives")).floor (field case "floor"))).setObjVal!
+    "renamed" (toJson fun v => (G.renamed v).val)
+
+/-- The error recursion, by edge and then by variable. -/
+unsafe def evaluateErrors (case : Json) {V F : Nat} (G : FactorGraph Rat V F) : Json :=
+  let perEdge (name : String) (_ : Nat) : PerEdge Rat V F :=
+    fun a v => (field case name : List Rat)[(G.token a v).val]!
+  let errors := G.errorBound (perEdge "own") (perEdge "slopes") (field case "rounds")
+  json% { messages: $(G.edges.map fun (a, v) => errors a v), beliefs: $(G.beliefError errors) }
+
+unsafe def main : IO Unit := do
   let cases ← IO.ofExcept (Json.parse (← (← IO.getStdin).getLine))
   IO.println <| Json.compress <| toJson <| (items cases).map fun case =>
     match (field case "sizes" : List Nat) with
     | [n, d, r] => evaluateLayer case (n - 1) d r
-    | [V, F] => toJson ((readGraph case (V - 1) F).map (evaluateGraph case))
+    | [n, d, r, m₁, m₂] => evaluateStack case n d r m₁ m₂
+    | [V, F] => toJson <| (readGraph case (V - 1) F).map fun G =>
+      match (case.getObjValD "question").getStr?.toOption with
+      | some "rewriting" => evaluateRewriting case G
+      | some "errors" => evaluateErrors case G
+      | _ => evaluateGraph case G
     | _ => .null

@@ -10,7 +10,7 @@ from bpverify.bridge.library import build
 @pytest.fixture(scope="session")
 def evaluate():
     """Run a list of cases through `Evaluate.lean`."""
-    library = build("BPVerify.Layer.Defs", "BPVerify.SumProduct.Convergence")
+    library = build("BPVerify.Layer.Defs", "BPVerify.Rewrite.Marginals")
     driver = Path(__file__).with_name("Evaluate.lean")
 
     def run(cases):
