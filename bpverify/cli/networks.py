@@ -29,11 +29,19 @@ def infer(
     network: NetworkFile,
     evidence: Flags = None,
     evidence_file: EvidenceFile = None,
+    engine: Annotated[
+        str,
+        typer.Option(
+            help="direct: the fast junction tree. transformer: the block that Lean proves, "
+            "for binary networks."
+        ),
+    ] = "direct",
     loopy: Annotated[
         bool, typer.Option("--loopy", help="Approximate, for networks too large to be exact.")
     ] = False,
     damping: Annotated[
-        float | None, typer.Option(help="With --loopy: the share a message keeps. Default: 0.5.")
+        float | None,
+        typer.Option(help="With --loopy: the share a message keeps. Default: 0.5; transformer: 0."),
     ] = None,
     iterations: Annotated[
         int | None, typer.Option(help="With --loopy: the most rounds. Default: 1000.")
@@ -51,7 +59,7 @@ def infer(
     report: Report = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Posteriors of a Bayesian network, through its transformer."""
+    """Posteriors of a Bayesian network, by its junction tree or by the proven transformer."""
     from bpverify.core.files import check_writable
     from bpverify.report.posteriors import document, with_rows
 
@@ -62,7 +70,7 @@ def infer(
     if output:
         check_writable(output, network)
     given |= _question(network, evidence, evidence_file, device, memory)
-    result = bpverify.infer(loopy=loopy, output=output, **given)
+    result = bpverify.infer(engine=engine, loopy=loopy, output=output, **given)
     whole = document(result, as_cases=evidence_file is not None) if as_json else None
     finish(
         with_rows(result), as_json, report, json.dumps(whole, allow_nan=False) if whole else None

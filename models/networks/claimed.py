@@ -25,7 +25,7 @@ _CASE_FIELDS = ("marginals", "evidence")
 _INFER_FIELDS = (
     *_PASSED_OVER,
     *("verdict", "summary", "findings", "rests_on", "exact", "iterations", "log_partition"),
-    *("output", "notes"),
+    *("output", "notes", "engine", "fixed_point_distance", "proven_error"),
 )
 """What else `infer --json` writes. None of it changes which posteriors are claimed."""
 

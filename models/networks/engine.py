@@ -1,6 +1,7 @@
-"""Evaluates a network's transformer on hard evidence, in whichever equal form is fastest."""
+"""Runs sum-product on a network with hard evidence, in whichever equal form is fastest."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -36,7 +37,33 @@ class Beliefs:
     rounds: Integers  # [case]
 
 
-class Engine:
+class Solver(ABC):
+    """Answers cases on a network: exactly, or by loopy rounds if it has a `schedule`."""
+
+    network: Network
+    schedule: Schedule | None
+    cells: int  # in proportion to the work for one case
+
+    @abstractmethod
+    def run(self, observed: Integers) -> Beliefs:
+        """Answer the cases [case, variable], each a state's number or -1 for unobserved."""
+
+    @cached_property
+    def log_partition(self) -> float:
+        """The log of the summed weight of all assignments; NaN if loopy rounds do not settle."""
+        if self.network.normalised:
+            return 0.0
+        found = self.run(np.full((1, len(self.network.states)), -1))
+        if found.log_weight[0] == -np.inf:
+            raise InputError("the network's tables give every assignment the weight zero")
+        return float(found.log_weight[0]) if self.settled(found)[0] else np.nan
+
+    def settled(self, found: Beliefs) -> kernels.Flags:
+        """Which cases reached a fixed point."""
+        return found.change < (self.schedule.tolerance if self.schedule else np.inf)
+
+
+class Engine(Solver):
     """Exact on the junction tree, or loopy on the declared graph if given a `schedule`."""
 
     def __init__(
@@ -50,7 +77,7 @@ class Engine:
         self.network, self.schedule, self.device = network, schedule, device
         self.memory = memory or memory_budget()
         self.graph = declared_graph(network) if schedule else junction_tree(network, self.memory)
-        row_start = self.graph.wiring.row_start
+        row_start, self.cells = self.graph.wiring.row_start, len(self.graph.wiring.cells)
         logs = np.log(network.entries()[self.graph.source_entry])
         scores = np.bincount(self.graph.source_row, logs, row_start[-1])
         top = np.maximum.reduceat(scores, row_start[:-1])
@@ -69,22 +96,8 @@ class Engine:
         module = NetworkTransformer(self.network, self.graph, self.schedule)
         return module.to(resolve_device(self.device))
 
-    @cached_property
-    def log_partition(self) -> float:
-        """The log of the summed weight of all assignments; NaN if loopy rounds do not settle."""
-        if self.network.normalised:
-            return 0.0
-        found = self.run(np.full((1, len(self.network.states)), -1))
-        if found.log_weight[0] == -np.inf:
-            raise InputError("the network's tables give every assignment the weight zero")
-        return float(found.log_weight[0]) if self.settled(found)[0] else np.nan
-
-    def settled(self, found: Beliefs) -> kernels.Flags:
-        """Which cases reached a fixed point."""
-        return found.change < (self.schedule.tolerance if self.schedule else np.inf)
-
     def run(self, observed: Integers) -> Beliefs:
-        """Answer the cases [case, variable], each a state's number or -1 for unobserved."""
+        """By products, and in logarithms for the cases that could underflow."""
         count = len(observed)
         found = Beliefs(
             np.empty((count, self.network.width)),

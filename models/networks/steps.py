@@ -52,8 +52,8 @@ def steps_of(specification: Specification) -> Steps:
 
 
 def theorems() -> tuple[str, ...]:
-    """The theorems on which an exact posterior rests."""
-    return shipped_specification().constructions[CONSTRUCTION].theorems
+    """The theorems on which a posterior from the junction tree rests."""
+    return tuple(shipped_specification().constructions[CONSTRUCTION].parts["tree_theorems"])
 
 
 @cache

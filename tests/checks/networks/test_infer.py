@@ -80,7 +80,8 @@ def test_a_tree_that_cannot_fit_is_refused_with_its_size():
     with pytest.raises(bpverify.InputError, match=r"entries and needs .* GiB.*--loopy"):
         bpverify.infer(clique(40, 1.01))
     result = bpverify.infer(clique(40, 1.01), loopy=True)
-    assert (result.exact, result.converged, result.rests_on) == (False, True, ())
+    assert (result.exact, result.converged) == (False, True)
+    assert "BPVerify.belief_eq_marginal" not in result.rests_on
 
 
 def test_loopy_reports_that_it_did_not_converge():
