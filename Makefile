@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+ENDS_TESTS := tests/checks/finite tests/checks/head tests/models/networks -k "not dask"
 
-.PHONY: demo test generated
+.PHONY: demo test test-ends generated
 
 demo: .venv/.installed
 	$(BIN)/bpverify demo
@@ -15,6 +16,18 @@ test: .venv/.installed-dev
 	$(BIN)/bpverify proofs --require-lock
 	$(BIN)/python -m bpverify.report.claims_page --check
 	$(BIN)/pytest -n 2 --dist worksteal
+
+# The ends of our numpy and transformers ranges, each beside the TransformerLens that needs it.
+# Version 2.17 needs numpy 1, which later releases of pyarrow refuse without saying so to pip.
+test-ends: .venv-lens-2.17.0/.installed .venv-lens-4.5.0/.installed
+	for installed in $^; do $$(dirname $$installed)/bin/pytest $(ENDS_TESTS) || exit; done
+
+.venv-lens-%/.installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet torch==2.13.0
+	$(@D)/bin/pip install --quiet --editable '.[transformers]' transformer-lens==$* \
+		'pyarrow<22' hypothesis pytest
+	touch $@
 
 # Run after any change to the Lean sources or the claims, and review the change to proofs.lock.
 generated: .venv/.installed-dev

@@ -7,6 +7,19 @@ from torch.nn import functional
 import bpverify
 
 
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+def pooled(beliefs):
+    return beliefs.logit().sum(-1).sigmoid()
+
+
 class Block(nn.Module):
     """Post-norm attention and a GELU FFN, written out."""
 

@@ -9,7 +9,11 @@ import torch
 from torch import Tensor
 
 LIBRARY_ULPS = 4
-"""Every bound assumes that exp, log and the like are correct to this many ulps."""
+"""Every bound assumes that exp, log and the like are correct to this many ulps.
+
+Torch takes them from SLEEF (up to 3.5 ulps), MKL (1) or CUDA (up to 4). The few that
+are worse are provided for where they are used.
+"""
 
 _EPS = torch.finfo(torch.float64).eps
 _TINY = torch.finfo(torch.float64).tiny

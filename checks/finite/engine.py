@@ -1,9 +1,9 @@
 """The engine for tasks with no real input: it runs each, or says how long that would take."""
 
-import math
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -26,13 +26,18 @@ from bpverify.core.resumable import fingerprint, resumable
 from bpverify.models.tasks.domain import in_round_numbers
 from bpverify.models.tasks.logits import LogitTask
 from bpverify.models.tasks.sequences import SequenceTask
+from bpverify.models.training.loop import one_thread
 
-_TIMED, _ALONE, _ALONE_SECONDS, _PACE_SECONDS = 256, 16, 20.0, 0.25
+_TIMED, _TIMED_BATCHES, _PACE_SECONDS = 256, 4, 0.25
+_ALONE, _ALONE_SECONDS = 16, 20.0
 _BOTH_PRECISIONS = 3.5
 """Float64 takes about 2.5 times as long as float32."""
 
 _WORTH_STARTING = 20
 """A run that would take up to so many time limits is started, since repeating it resumes it."""
+
+_HOPELESS = 10
+"""A rough estimate that is this far past that is not worth refining."""
 
 _NOISE = 1e-5
 """Runs in other shapes of batch round otherwise: by this, and by ten times the gap to float64."""
@@ -78,103 +83,106 @@ class _Examination:
     subject: Subject
     settings: Settings
     search: Search
-    mean: MeanError | None = None  # as measured, once the search has run
+    explored: bool = False
+    mean: MeanError | None = None  # as measured, once it has explored
 
     def run(self) -> Evidence:
         search, deadline = self.search, self.settings.goal.deadline
-        model, domain, batch = search.model, search.domain, search.batch
+        task, domain = search.model.task, search.domain
+        length = len(domain.choices) if isinstance(task, SequenceTask) else 1
+        each = _BOTH_PRECISIONS * self._seconds_each()
+        whole = each * _as_float(domain.count)
+        if whole / length > _HOPELESS * self._seconds_worth_starting():
+            return self._searched(whole, domain.count)
         try:
-            sample = search.sample(min(_TIMED, batch))
-            search.errors(*sample)
-            start = time.perf_counter()
-            model.run(*sample)
-            each = _BOTH_PRECISIONS * (time.perf_counter() - start) / len(sample[0])
-            plain = each * min(domain.count, 10**300)
-            if plain > _WORTH_STARTING * deadline.left and not isinstance(model.task, SequenceTask):
-                return self._searched(plain, domain.count)
             with stage("Capturing the graph"):
-                plan = plan_for(OnChoices(model), domain, deadline)
-            alone = plan.captured is None and self._seconds_alone() * min(
-                domain.count, 10**300
-            ) < min(_ALONE_SECONDS, deadline.left / 2)
+                plan = plan_for(OnChoices(search.model), domain, deadline)
         except TimeoutError:
-            return self._searched(None, domain.count)
+            return self._searched(whole, domain.count)
         if plan.inconstant:
             obstacle = f"no runs can vouch for the module, as {plan.uncaptured}"
             return replace(self._searched(None, domain.count), obstacle=obstacle, findings=())
-        how = "each input was run whole"
-        if isinstance(task := model.task, SequenceTask) and task.expected is task.forward:
+        reason = plan.uncaptured and f"no one graph stands for it, as {plan.uncaptured}"
+        if isinstance(task, SequenceTask) and task.expected is task.forward and plan.captured:
             try:
                 walk = plan.shared(self.settings.device)
-                rough = each * min(walk.size, 10**300) / len(domain.choices)
-                return self._enumerate(
-                    plan, walk, rough, "its graph is causal, so each was run once"
-                )
+                how = "prefixes, each once, as its graph is causal"
+                return self._enumerate(plan, walk, each * _as_float(walk.size) / length, how)
             except NotCausalError as error:
-                how = f"no prefixes were shared: {error}"
-        if plan.captured is None:
-            how += f"; this is a fact about batches of {'1 and ' * alone}up to {batch}"
-            how += "" if isinstance(task, SequenceTask) else f", as {plan.uncaptured}"
-        return self._enumerate(
-            plan, plan.whole(self.settings.device, batch, alone=alone), plain, how
-        )
+                reason = f"no prefixes were shared, as {error}"
+        alone = plan.captured is None and self._can_run_alone()
+        how = "inputs" if plan.captured else f"inputs, in batches of up to {search.batch:,}"
+        how += " and alone" * alone + (f"; {reason}" if reason else "")
+        walk = plan.whole(self.settings.device, search.batch, alone=alone)
+        return self._enumerate(plan, walk, whole, how)
 
-    def _seconds_alone(self) -> float:
-        reals, choices = self.search.sample(1)
-        start = time.perf_counter()
-        self.search.model.run(reals, choices)
+    def _seconds_each(self) -> float:
+        """For one input of a batch. These runs also count against the bound."""
+        search, each = self.search, self._seconds_for(1)
+        with suppress(TimeoutError):
+            rows = max(min(_TIMED, search.batch, int(_PACE_SECONDS / each)), 1)
+            search.errors(*search.sample(rows))
+            each = self._seconds_for(rows) / rows
+        return each
+
+    def _seconds_for(self, rows: int) -> float:
+        sample, start = self.search.sample(rows), time.perf_counter()
+        self.search.model.run(*sample)
         return time.perf_counter() - start
 
-    def _enumerate(self, plan: Plan, walk: Walk, rough_seconds: float, how: str) -> Evidence:
+    def _can_run_alone(self) -> bool:
+        seconds = self._seconds_for(1) * _as_float(self.search.domain.count)
+        return seconds < min(_ALONE_SECONDS, self.settings.goal.deadline.left / 2)
+
+    def _seconds_worth_starting(self) -> float:
+        """Of this machine's time. A cluster's size is not known until it is used."""
+        refuted = self.search.worst.error > self.search.goal.tolerance
+        limits = 1 if refuted and self.explored else _WORTH_STARTING
+        return self.settings.goal.deadline.left * limits * (100 if self.settings.cluster else 1)
+
+    def _explore(self) -> None:
+        if not self.explored:
+            self.mean, self.explored = explore(self.search), True
+
+    def _enumerate(self, plan: Plan, walk: Walk, seconds: float, how: str) -> Evidence:
+        """`seconds` is a rough estimate."""
         search, deadline = self.search, self.settings.goal.deadline
-        judge = Judge(walk=walk, task=search.model.task, failure=search.failure, deadline=deadline)
-        seconds = rough_seconds
+        judge = Judge(walk=walk, task=search.model.task, failure=search.failure)
+        if seconds > deadline.left / 2:
+            seconds = self._timed(judge) or seconds
         if seconds > deadline.left / 2:  # it may not finish, so there must be something to report
-            seconds = min(walk.size, 10**300) / self._pace(judge)
-            if seconds > deadline.left / 2:
-                self.mean = explore(search)
-            spread = self.settings.cluster is not None
-            refuted = search.worst.error > search.goal.tolerance
-            if seconds > deadline.left * (1 if refuted else _WORTH_STARTING) * (
-                100 if spread else 1
-            ):
-                return self._searched(seconds, walk.size)
+            self._explore()
+        if seconds > self._seconds_worth_starting():
+            return self._searched(seconds, walk.size)
         tally = self._tally(plan, judge)
         if tally.at is not None:
             replayed = self._replay(tally.at, isinstance(walk, SharedPrefixes))
         if not tally.complete:
-            kept = (
-                "the same command carries on from there"
-                if _name(self.subject, plan)
-                else "raise it"
-            )
-            obstacle = f"{tally.inputs:,} inputs were run within the time limit; {kept}"
+            resumes = _name(self.subject, plan) is not None
+            advice = "the same command carries on from there" if resumes else "raise it"
+            obstacle = f"{tally.inputs:,} inputs were run within the time limit; {advice}"
             evidence = self._searched(seconds, walk.size)
             return replace(evidence, obstacle=obstacle, inputs_run=search.runs + tally.inputs)
-        noise = _NOISE * max(tally.highest, 1) + 10 * tally.gap
         if plan.captured is None:
             self._try_other_batches()
+        noise = _NOISE * max(tally.highest, 1) + 10 * tally.gap
         if search.highest > tally.upper + noise or replayed < tally.worst.max() - noise:
-            unlike = "its output on an input depends on the batch, or on the call"
+            unlike = "its output on an input depends on the batch, or on the gradient mode"
             return self._enumerated(tally, CONTRADICTED if plan.captured else unlike, how)
         return self._enumerated(tally, None, how)
 
-    def _pace(self, judge: Judge) -> float:
-        """Inputs a second, from the fastest batches of a subtree."""
-        domain, walk = self.search.domain, judge.walk
-        depth = len(domain.choices)
+    def _timed(self, judge: Judge) -> float | None:
+        """The seconds for a full run, from the fastest of a few batches in some subtrees."""
+        walk, depth = judge.walk, len(self.search.domain.choices)
         roots = self.search.sample(self.search.batch)[1][:, : depth - min(depth // 2, 3)]
-        stop, best = Deadline.after(_PACE_SECONDS), 0.0
-        start, workers = time.perf_counter(), torch.get_num_threads()
-        with ExitStack() as stack:
-            if shared := isinstance(walk, SharedPrefixes):
-                stack.enter_context(shard_workers(None, self.settings.device))
-            for batch in walk.batches(Shard(roots, depth)):
+        shared, paces = isinstance(walk, SharedPrefixes), []
+        workers, start = torch.get_num_threads() if shared else 1, time.perf_counter()
+        with suppress(TimeoutError), one_thread() if shared else nullcontext():
+            for batch in islice(walk.batches(Shard(roots, depth)), _TIMED_BATCHES):
                 rows, now = judge.tally(batch).inputs, time.perf_counter()
-                best, start = max(best, rows / (now - start)), now
-                if stop.passed:
-                    break
-        return best * (workers if shared else 1) or math.inf
+                paces.append(rows / (now - start))
+                start = now
+        return _as_float(walk.size) / max(paces) / workers if paces else None
 
     def _tally(self, plan: Plan, judge: Judge) -> Tally:
         shards, total = judge.walk.shards(), Tally.empty(judge.positions)
@@ -235,7 +243,6 @@ class _Examination:
                 obstacle = (
                     "it is past the tolerance in a batch or another gradient mode, but not alone"
                 )
-        kind = "prefixes" if "causal, so" in how else "inputs"
         return Evidence(
             method=Method.ENUMERATED,
             worst_case=search.worst,
@@ -246,12 +253,12 @@ class _Examination:
             mean_error=MeanError(
                 value=sum(means) / len(means), kl=kl if isinstance(task, LogitTask) else None
             ),
-            findings=(Finding("Enumerated", f"{tally.inputs:,} {kind}; {how}"),),
+            findings=(Finding("Enumerated", f"{tally.inputs:,} {how}"),),
         )
 
     def _searched(self, seconds: float | None, size: int) -> Evidence:
         search = self.search
-        mean = self.mean or explore(search)
+        self._explore()
         needed = "" if seconds is None else f" would take about {_duration(seconds)}"
         most = "up to " * search.domain.has_impossible
         whole = f"a full run of {most}{in_round_numbers(size)} inputs{needed}"
@@ -260,10 +267,14 @@ class _Examination:
             worst_case=search.worst,
             obstacle=whole if needed else None,
             inputs_run=search.runs,
-            mean_error=mean,
+            mean_error=self.mean,
             full_run_seconds=seconds,
             findings=(Finding("Searched", f"{search.runs:,} inputs; {whole}"),),
         )
+
+
+def _as_float(count: int) -> float:
+    return float(min(count, 10**300))
 
 
 _UNITS = (("years", 365.25 * 86400), ("days", 86400), ("hours", 3600), ("minutes", 60))

@@ -1,6 +1,6 @@
 """Chooses how to run a model on every input, from what its graph proves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -36,7 +36,8 @@ class Plan:
 
     module: nn.Module
     domain: Domain
-    captured: Captured | None
+    deadline: Deadline
+    captured: Captured | None = None
     uncaptured: CaptureError | None = None
     modes: tuple[str, ...] = ()  # beside no_grad, those in which it may compute something else
 
@@ -48,12 +49,12 @@ class Plan:
     def shared(self, device: torch.device, *, twice: bool = True) -> Walk:
         """Raises NotCausalError. `twice` adds a run in float64."""
         if self.captured is None or not isinstance(self.domain, Sequences):
-            raise NotCausalError(f"no one graph stands for it, as {self.uncaptured}")
+            raise NotCausalError("it has no graph over sequences")
         if (length := len(self.domain.choices)) == 1:
             raise NotCausalError("there is only one position")
         kinds = (False, True)[: 1 + twice]
         steppers = [Stepper(self.captured, length, device, in_float64) for in_float64 in kinds]
-        return SharedPrefixes(steppers=steppers, domain=self.domain)
+        return SharedPrefixes(steppers=steppers, domain=self.domain, deadline=self.deadline)
 
     def whole(
         self, device: torch.device, batch: int, *, alone: bool = False, twice: bool = True
@@ -62,7 +63,12 @@ class Plan:
         others = [*map(Run, self.modes), *[Run(alone=True)] * alone, Run(in_float64=True)]
         runs = [Run(), *others * twice]
         return WholeInputs(
-            module=self.module, domain=self.domain, runs=runs, batch=batch, device=device
+            module=self.module,
+            domain=self.domain,
+            runs=runs,
+            batch=batch,
+            device=device,
+            deadline=self.deadline,
         )
 
 
@@ -73,8 +79,8 @@ def plan_for(module: nn.Module, domain: Domain, deadline: Deadline) -> Plan:
     def sample(rows: int) -> list[Tensor]:
         return [domain.made_possible(domain.any_choices(rows, generator), generator)]
 
+    plan = Plan(module=module, domain=domain, deadline=deadline)
     try:
-        return Plan(module=module, domain=domain, captured=capture(module, sample, (), deadline))
+        return replace(plan, captured=capture(module, sample, (), deadline))
     except CaptureError as error:
-        modes = unlike_modes(module, sample(2))
-        return Plan(module=module, domain=domain, captured=None, uncaptured=error, modes=modes)
+        return replace(plan, uncaptured=error, modes=unlike_modes(module, sample(2)))

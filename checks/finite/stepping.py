@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ from bpverify.models.capture.graph import (
     EXPAND,
     RECURRENT,
     RESHAPE,
+    Step,
     Value,
     kernel,
     substituted,
@@ -38,6 +40,32 @@ def _spread(tensor: Tensor, axis: Axis, length: int) -> Tensor:
     """With `axis` as a dimension of its own, at `axis.dim + 1`."""
     spread: Tensor = tensor.unflatten(axis.dim, (-1, length, axis.inner))
     return spread
+
+
+@dataclass(frozen=True, slots=True)
+class _Slot:
+    place: int
+
+
+@dataclass
+class _Call:
+    """An operation with slots for its operands. Most are plain arguments, and quick to fill."""
+
+    operation: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        self.plain = [k for k, each in enumerate(self.args) if isinstance(each, _Slot)]
+
+    def __call__(self, operands: list[Tensor]) -> Any:
+        if len(operands) == len(self.plain):
+            args, kwargs = self.args.copy(), self.kwargs
+            for place, operand in zip(self.plain, operands, strict=True):
+                args[place] = operand
+        else:
+            args, kwargs = substituted((self.args, self.kwargs), _Slot, lambda s: operands[s.place])
+        return kernel(self.operation)(*args, **kwargs)
 
 
 @dataclass
@@ -63,6 +91,7 @@ class Stepper:
             rows = _spread(used[value], axis, self.captured.rows) if value in used else None
             if rows is not None and not rows.eq(rows.narrow(axis.dim + 1, 0, 1)).all():
                 raise NotCausalError("it numbers the rows of its batch")
+        self._calls = {each.step: self._prepared(each.step) for each in self.plan.steps}
         self.histories = {e.step.operands[k] for e in self.plan.steps for k in e.histories}
         if any(self._row_axis(v).dim == self.plan.placed[v].now.dim for v in self.histories):
             raise NotCausalError("it folds its keys' positions into the batch")
@@ -138,18 +167,19 @@ class Stepper:
         if step.name == ATTENTION:  # later keys are masked, so they can be left out
             operands[1:3] = [whole[..., : position + 1, :] for whole in operands[1:3]]
             operands[3:] = [mask[..., : position + 1] for mask in operands[3:]]
-        supply = iter(operands)
-        named = substituted(step.named, Value, lambda _: next(supply))
-        given: dict[str, Any] = {key: named[key] for key in step.given}
-        if "dtype" in given and self.in_float64:
-            given["dtype"] = widened(given["dtype"])
-        given |= {"device": self.device} if "device" in given else {}
-        given |= {"is_causal": False} if "is_causal" in given else {}
-        args = [given.pop(key) for key in step.given[: len(step.args)]]
-        result = kernel(step.operation)(*args, **given)
+        result = self._calls[step](operands)
         if step.name in RECURRENT:
             past.update(zip(step.results[1:], result[1:], strict=True))
         return [result] if isinstance(result, Tensor) else result
+
+    def _prepared(self, step: Step) -> _Call:
+        numbers = itertools.count()
+        named = substituted(step.named, Value, lambda _: _Slot(next(numbers)))
+        changed = {"device": self.device, "is_causal": False}
+        named |= changed | ({"dtype": widened(named.get("dtype"))} if self.in_float64 else {})
+        given = [(key, named[key]) for key in step.given]
+        args = [each for _, each in given[: len(step.args)]]
+        return _Call(step.operation, args, dict(given[len(args) :]))
 
     def _check_numbers(self, each: CausalStep, operands: list[Tensor], position: int) -> None:
         step = each.step
@@ -192,6 +222,8 @@ class Stepper:
     def _constant(self, value: Value, now: Axis | None, count: int, position: int) -> Tensor:
         """At this position, for so many rows. Its rows are all alike."""
         tensor, rows = self._constants[value], self.captured.axes.get(value)
+        if now is None and rows is None:
+            return tensor
         cuts: Mapping[Axis | None, tuple[int, int, int]] = {
             now: (self.length, position, 1),
             rows: (self.captured.rows, 0, count),

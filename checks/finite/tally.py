@@ -9,7 +9,6 @@ from torch import Tensor
 
 from bpverify.checks.bounds.worst_case import output_errors
 from bpverify.checks.finite.walks import Batch, Shard, Walk
-from bpverify.core.deadline import Deadline
 from bpverify.models.tasks.logits import LogitTask
 from bpverify.models.tasks.sequences import SequenceTask
 from bpverify.models.tasks.task import Task
@@ -57,7 +56,6 @@ class Judge:
     walk: Walk
     task: Task
     failure: float
-    deadline: Deadline
 
     @property
     def positions(self) -> int:
@@ -68,12 +66,12 @@ class Judge:
     def __call__(self, shard: Shard) -> Tally:
         """As much of the shard as time allows."""
         total = Tally.empty(self.positions)
-        batches = self.walk.batches(shard)
-        while not self.deadline.passed:
-            if (batch := next(batches, None)) is None:
-                return total
-            total.add(self.tally(batch), 0 if batch.belief is None else batch.choices.shape[1] - 1)
-        total.complete = False
+        try:
+            for batch in self.walk.batches(shard):
+                position = 0 if batch.belief is None else batch.choices.shape[1] - 1
+                total.add(self.tally(batch), position)
+        except TimeoutError:
+            total.complete = False
         return total
 
     def tally(self, batch: Batch) -> Tally:

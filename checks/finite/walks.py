@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from bpverify.checks.finite.stepping import Past, Stepper
+from bpverify.core.deadline import Deadline
 from bpverify.models.capture.modes import GRADIENT_MODES, InFloat64
 from bpverify.models.files.user_code import blamed_on
 from bpverify.models.tasks.domain import Domain
@@ -57,7 +58,7 @@ class Walk(Protocol):
         """Every input lies in exactly one."""
 
     def batches(self, shard: Shard) -> Iterator[Batch]:
-        """Those of one shard."""
+        """Those of one shard. Raises TimeoutError past its deadline."""
 
 
 def _split(domain: Domain, size: int) -> list[Shard]:
@@ -86,6 +87,7 @@ class WholeInputs:
     runs: Sequence[Run]
     batch: int
     device: torch.device
+    deadline: Deadline
 
     @property
     def size(self) -> int:
@@ -98,6 +100,7 @@ class WholeInputs:
 
     def batches(self, shard: Shard) -> Iterator[Batch]:
         """The module is copied, so that workers share no state."""
+        self.deadline.check()
         own = copy.deepcopy(self.module).to(self.device).requires_grad_(False)
         wide = copy.deepcopy(own).double() if self.runs[-1].in_float64 else own
         batch = self.batch * (1 if self.device.type == "cpu" else _GPU_FACTOR)
@@ -112,7 +115,8 @@ class WholeInputs:
             GRADIENT_MODES[run.mode](),
             InFloat64() if run.in_float64 else nullcontext(),
         ):
-            outputs = [module(part.clone()).detach() for part in parts]
+            outputs = [module(part.clone()).detach() for part in parts if not self.deadline.passed]
+        self.deadline.check()
         return torch.cat(outputs).cpu()
 
 
@@ -130,6 +134,7 @@ class SharedPrefixes:
 
     steppers: Sequence[Stepper]
     domain: Sequences
+    deadline: Deadline
 
     @property
     def size(self) -> int:
@@ -179,6 +184,7 @@ class SharedPrefixes:
     def _extended(
         self, node: _Prefixes, rows: Tensor | None, symbols: Tensor
     ) -> tuple[_Prefixes, list[Tensor]]:
+        self.deadline.check()
         count, position = node.tokens.shape
         some = slice(None) if rows is None else rows
         outputs, pasts = [], []

@@ -27,7 +27,7 @@ _RATIO, _SLACK = 1.22, 8e-5
 _MATCHED_AT = 0.01
 """The tolerance at which weights are matched, where `--tighten` stands in for one."""
 
-_LEAST_MATCHING_SECONDS = 1.0
+_LEAST_MATCHING_SECONDS = 0.5
 
 _LISTED_TOKENS = 3
 """Up to this size, a user's own layer is bounded from its graph, wiring by wiring."""

@@ -67,6 +67,7 @@ def bound_rounding(
 
     Raises TimeoutError past `deadline`.
     """
+    deadline.check()
     weights, dtype = exact_weights(layer), layer.dtype
     query, key, value = (weights[f"attn.{name}"] for name in ("query", "key", "value"))
     read, read_bias = weights["ffn.read"], weights["ffn.read_bias"].abs()
@@ -158,9 +159,9 @@ def _largest(
     """
     position, first, second = table[1:].chunk(3)
     starts = torch.cat([position + belief * table[0] for belief in beliefs])
-    pairs = (first[:, None] + second).flatten(0, 1)
     most = mix.new_zeros(mix.shape[1])
-    for some_pairs in pairs.split(max(_CHUNK // table.shape[1], 1)):
+    for some_first in first.split(max(_CHUNK // second.numel(), 1)):
+        some_pairs = (some_first[:, None] + second).flatten(0, 1)
         for some_starts in starts.split(max(_CHUNK // some_pairs.numel(), 1)):
             deadline.check()
             most = most.maximum(((some_starts[:, None] + some_pairs).abs_() @ mix).amax((0, 1)))

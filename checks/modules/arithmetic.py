@@ -5,7 +5,7 @@ from torch import Tensor
 
 from bpverify.checks.modules.forms import Basis, Form
 
-_LONG_CONTRACTION = 8
+_LONG_CONTRACTION = 8  # a matter of speed: either way is sound
 
 
 def aligned(a: Form, b: Form) -> tuple[Form, Form]:
@@ -87,7 +87,11 @@ def _both_ways(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _product_roundings(basis: Basis) -> int:
-    """No term of a product is the sum of more parts than this."""
+    """No term of a product is the sum of more parts than this.
+
+    Two come from the centres. The rest are an input times a low term, from either side, of which
+    each input gives at most three, as ξ·T_n = (T_{n+1} + T_{n−1}) / 2. Six roundings make each.
+    """
     return 8 + 3 * basis.inputs
 
 
@@ -109,6 +113,16 @@ def quadratic(x: Form, value: Tensor, slope: Tensor, curvature: Tensor, error: T
 
     With d = l + n for the first-order part l, d² = l² + 2ln + n², and n² lies in [0, max n²].
     """
+    tiny, reach = torch.finfo(x.slack.dtype).tiny, x.radius.double()
+    # A cast errs relatively, which `size` pays for, unless the coefficient is below `tiny`. Such a
+    # one is dropped, and its whole term counted as error, since it may multiply a huge d.
+    slope_lost, curvature_lost = (c.abs().double() * (c.abs() < tiny) for c in (slope, curvature))
+    error = error + (slope_lost + curvature_lost * reach) * reach
+    slope, curvature = (each * (each.abs() >= tiny) for each in (slope, curvature))
+    # Products that underflow below are each off by at most `tiny`, and are then multiplied again:
+    # two by the curvature, and one for each low term by a slope, whose sum is within the radius.
+    error += tiny * (3 * curvature.abs().double() + 2 * x.basis.low * reach)
+    error *= 1 + x.basis.error(1)
     value, slope, curvature, error = (each.to(x.slack) for each in (value, slope, curvature, error))
     terms = x.terms * slope
     half_square = x.nonlinear.square() / 2

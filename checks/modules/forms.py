@@ -26,6 +26,7 @@ from bpverify.checks.bounds.intervals import compounded
 _QUADRATIC_UP_TO, _CUBIC_UP_TO = 8, 5
 """The most real inputs for which forms are of second order, and of third."""
 
+# These choose which slack becomes symbols. They bear on speed and tightness, not on soundness.
 _NEGLIGIBLE_IN_RADIUS, _NEGLIGIBLE_IN_HIGHER = 0.0007, 0.005
 _SHARED_MASS = 0.99
 _SHARED_AT_ONCE, _SAMPLED_BOXES = 128, 3
@@ -97,7 +98,8 @@ class Basis:
         terms = self.influence.new_zeros(self.polynomial, self.boxes, *value.shape)
         terms[0] = value
         lost = (value.double() - value.to(self.dtype).double()).abs().nan_to_num(0.0)
-        return Form(self, terms, (2 * lost).to(self.dtype).expand_as(terms[0]))
+        lost = 2 * lost + torch.finfo(self.dtype).tiny * lost.sign()  # a loss must not underflow
+        return Form(self, terms, lost.to(self.dtype).expand_as(terms[0]))
 
     def variables(self, lo: Tensor, hi: Tensor) -> Form:
         """The real inputs [input], for boxes from `lo` to `hi` [box, input] in float64."""
@@ -111,6 +113,8 @@ class Basis:
         """The result of an operation that rounds so often, on partial results of up to `size`.
 
         The slack also covers underflow, and is infinite wherever the operation could overflow.
+        `size` is doubled so that it overflows first. A product that underflows loses less than
+        `tiny`, so 4·√tiny covers 1e19 of them, and keeps products of two slacks from underflowing.
         """
         error, underflow = self.error(roundings), torch.finfo(self.dtype).tiny ** 0.5
         slack = torch.add(slack * (1 + error), 2 * size, alpha=error / 2).add_(4 * underflow)
@@ -174,6 +178,7 @@ class Form:
 
     def sized(self, size: Tensor) -> Form:
         """The same form, given what its terms add up to before rounding."""
+        # Each term was rounded at most 64 times, and `size` is a sum that rounds once for each.
         known = (size + self.slack) * (1 + self.basis.error(len(self.terms) + 64))
         return Form(self.basis, self.terms, self.slack, known_size=known)
 
@@ -194,6 +199,7 @@ class Form:
         """Fall back on bounds known to hold `where`, if the slack alone is wider than they are."""
         lo, hi = (torch.as_tensor(end).to(self.slack) for end in (lo, hi))
         half = (hi - lo) / 2 + self.basis.error(2) * (hi.abs() + lo.abs())
+        half += 2 * torch.finfo(half.dtype).tiny  # the cast may have lost the ends to underflow
         replaced = where & ~(self.slack <= half)
         if not replaced.any():
             return self

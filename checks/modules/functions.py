@@ -13,6 +13,13 @@ from bpverify.checks.modules.arithmetic import quadratic
 from bpverify.checks.modules.forms import Form
 
 _FLOAT64_ERROR = 64 * torch.finfo(torch.float64).eps
+"""Fitting a parabola takes three values of 4 ulps, which grow by under 2, and some 20 roundings."""
+
+_FLOAT64_TINY = torch.finfo(torch.float64).tiny
+"""What a float64 quotient or power can lose to underflow."""
+
+_LEAST_RADIUS = 1e-100
+"""Its cube is above `_FLOAT64_TINY`. Like 1e-9 of the middle, it keeps the three nodes apart."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,27 +27,33 @@ class Smooth:
     """A function with three derivatives. Its callables get float64 tensors.
 
     `third(lo, hi)` bounds |f‴| on [lo, hi], and is NaN where f is not defined on all of it.
-    `dip` is how far f can lie below both ends of a range; None if it has no such bound. A
-    function that is x times a gate errs by ulps of x, and is marked `gated`.
+    `dip` is how far f can lie below both ends of a range; None if it has no such bound.
+
+    Most kernels err by ulps of their result. One that is x times a gate errs by ulps of x, and is
+    `gated`. One that is `absolute` errs by ulps of 1 even near zero: torch's vector erf is
+    1 − p·exp(−x²) (Abramowitz and Stegun 7.1.26), off by up to 4e-7, and Arm's tanh is
+    1 − 2 / (exp(2x) + 1). The 13 unit roundoffs that are allowed come to 7.7e-7.
     """
 
     value: Callable[[Tensor], Tensor]
     third: Callable[[Tensor, Tensor], Tensor]
     dip: float | None = 0.0
     gated: bool = False
+    absolute: bool = False
 
     def __call__(self, x: Form, least: float | None = None) -> Form:
         """Enclose f(x), where x is known to be at least `least`.
 
         The parabola through the three Chebyshev nodes of a range of radius r is within
         max |f‴|·r³ / 24 of f. Errors in the three values, or in the nodes, grow by under 2.
+        The radius is raised by 1e-6 and the remainder by 1e-3, far more than they round by.
         """
         x.note_influence()
         lo, hi = x.range()
         if least is not None:
             lo, hi = lo.clamp(min=least), hi.clamp(min=least)
         middle = (lo + hi) / 2
-        radius = ((hi - lo) / 2).maximum(middle.abs() * 1e-9) * (1 + 1e-6) + 1e-100
+        radius = ((hi - lo) / 2).maximum(middle.abs() * 1e-9) * (1 + 1e-6) + _LEAST_RADIUS
         step = radius * math.sqrt(0.75)
         left, right = middle - step, middle + step
         ends = self.value(torch.stack([lo, hi]))
@@ -50,16 +63,18 @@ class Smooth:
         offset = x.centre - middle
         slope = rise + curvature * (middle - right)
         size = ends.abs().amax(0).maximum(at.abs()) + (hi.abs() + lo.abs() if self.gated else 0)
-        size += 1.0 if self.dip is None else 0.0
+        size += 1.0 if self.dip is None or self.absolute else 0.0
         library = size * (x.basis.error(2 * LIBRARY_ULPS + 4) / 2 + _FLOAT64_ERROR)
         third = self.third(middle - radius, middle + radius)
         lever = offset.abs() * (slope.abs() + curvature.abs() * (offset.abs() + 2 * x.radius))
+        far = radius + offset.abs() + x.radius
+        underflow = _FLOAT64_TINY * (radius * radius) * radius + _FLOAT64_TINY * far * (4 + far)
         form = quadratic(
             x,
             at + offset * (slope + curvature * offset),
             slope + 2 * curvature * offset,
             curvature,
-            third * radius**3 * (1.001 / 24) + library + _FLOAT64_ERROR * lever,
+            third * radius**3 * (1.001 / 24) + library + _FLOAT64_ERROR * lever + underflow,
         )
         if self.dip is None:
             return form
@@ -92,12 +107,18 @@ def power(exponent: float) -> Smooth:
 
 exp = Smooth(torch.exp, lambda lo, hi: hi.exp())
 log = Smooth(torch.log, lambda lo, hi: (2 / lo**3).where(lo > 0, math.nan))
+# σ‴ = σ′·(1 − 6σ′), where 0 < σ′ ≤ min(¼, exp(−|x|)).
 sigmoid = Smooth(torch.sigmoid, _decaying(0.125, 1, 1))
-tanh = Smooth(torch.tanh, _decaying(2, 16, 2))
-erf = Smooth(torch.erf, _decaying(2.26, 30, 2), gated=True)
+# tanh x = 2σ(2x) − 1, so its bounds are 16 times σ's, at 2x.
+tanh = Smooth(torch.tanh, _decaying(2, 16, 2), absolute=True)
+# erf‴ = (4/√π)(2x² − 1)·exp(−x²) peaks at 0, at 2.257. Times exp(2|x|) it peaks at 18.0.
+erf = Smooth(torch.erf, _decaying(2.26, 30, 2), absolute=True)
 sin = Smooth(torch.sin, _decaying(1, 1, 0), dip=None)
 cos = Smooth(torch.cos, _decaying(1, 1, 0), dip=None)
+# (xσ)‴ = 3σ″ + xσ‴ peaks at 0.308, and is below (3 + |x|)·exp(−|x|). The least value is −0.2785.
 silu = Smooth(functional.silu, _decaying(0.31, 2, 0.5), dip=0.28, gated=True)
+# (xΦ)‴ = φ·x(x² − 4) peaks at 0.779. Times exp(2|x|) it peaks at 28.8. The least value is −0.170.
+# The tanh form has 0.777, 30.4 and −0.170.
 gelu = Smooth(functional.gelu, _decaying(0.79, 40, 2), dip=0.18, gated=True)
 gelu_tanh = Smooth(
     lambda x: functional.gelu(x, approximate="tanh"), _decaying(0.79, 40, 2), dip=0.18, gated=True
@@ -113,12 +134,14 @@ def kinked(x: Form, below: float) -> Form:
     than a line, but costs slack of its own, so α is chosen with that cost counted.
     """
     x.note_influence()
-    centre, radius = x.centre, x.radius + torch.finfo(x.slack.dtype).tiny
+    tiny = torch.finfo(x.slack.dtype).tiny
+    centre, radius = x.centre, x.radius + tiny
     s = (0.5 + centre / radius / 2).clamp(0, 1)
     lesser = s.minimum(1 - s)
     depth = 4 * s * (1 - s)
     cost = (x.higher / radius) * 3
     alpha = (lesser / (2 * (1 - depth + cost).sqrt())).clamp(max=0.5).where(cost < depth, 0)
+    alpha = alpha.where(alpha > radius * tiny, 0)  # or else the curvature would underflow
     most = ((2 * alpha - lesser).clamp(min=0).square() / (4 * alpha)).nan_to_num(0.0)
     least = depth * (alpha - 0.5)
     value = centre.where(s >= 1, radius * s) + radius * ((most + least) / 2 - alpha)
@@ -128,6 +151,6 @@ def kinked(x: Form, below: float) -> Form:
         x,
         below * centre + gain * value,
         below + gain * s,
-        gain * alpha / radius,
+        gain * (alpha / radius).double(),
         abs(gain) * error + abs(below) * x.basis.error(2) * x.size + 0 * x.size,
     )

@@ -21,6 +21,7 @@ MASKED_BELOW = -1e30
 """Adding a constant below this masks a score, provided that no score is larger than `_MODEST`."""
 
 _MODEST = 1e20
+"""Far below 1e30 − 1e3, so a masked score stays where exp gives exactly zero in either type."""
 
 
 def masked_places(x: Form) -> Tensor:
@@ -46,7 +47,7 @@ def masked(x: Form, mask: Tensor) -> Form:
     return Form(x.basis, terms, x.slack.where(modest, math.inf).where(~mask, 0))
 
 
-def softmax(scores: Form) -> Form:
+def softmax(scores: Form, exp_ulps: int = LIBRARY_ULPS) -> Form:
     """Along the last axis. Scores are measured from their mean under the central attention."""
     basis, length = scores.basis, scores.shape[-1]
     weights = scores.centre.softmax(-1)
@@ -62,7 +63,9 @@ def softmax(scores: Form) -> Form:
     span = (2 * shifted.size.amax(-1, keepdim=True)).clamp(
         max=-math.log(torch.finfo(basis.dtype).tiny)
     )
-    error = basis.error(0) * (span + 2 * LIBRARY_ULPS + length + 2)
+    # Each exponential is off by a factor of u·(span + 2·ulps), above and below the division. The
+    # sum and the division add u·(length + 2). error(0) is at least 2u.
+    error = basis.error(0) * (span + 2 * exp_ulps + length + 2)
     result = result.widened(error * result.size).within(0.0, (~mask) * (1 + error), finite)
     return Form(basis, result.terms, result.slack.where(finite, math.nan), on_simplex=True)
 
@@ -89,5 +92,6 @@ def normalise(x: Form, eps: float, *, subtract_mean: bool) -> Form:
     # No element exceeds √length, while rounding is small beside the variance that eps guarantees.
     lo, _ = variance.range()
     safe = basis.error(length + 4) * moment / length < lo.clamp(min=eps) / 4
+    # A quarter less variance raises the result by at most 1/√¾ < 1.5.
     limit = 1.5 * math.sqrt(length)
     return result.within(-limit, limit, safe)

@@ -22,6 +22,9 @@ RULES: dict[str, Callable[..., Any]] = {}
 
 aten = torch.ops.aten
 
+_FUSED_EXP_ULPS = 20
+"""Fused attention on a CPU takes torch's `exp_u20`, which is stated to be within 20 ulps."""
+
 
 class UnsupportedError(Exception):
     """A rule does not cover this use of its operation."""
@@ -108,7 +111,11 @@ def _divide(a: Operand, b: Operand, *, rounding_mode: str | None = None) -> Form
         raise UnsupportedError("with rounding")
     if isinstance(b, Form):
         return multiply(a, power(b, -1))
-    return multiply(a, 1 / torch.as_tensor(b, dtype=torch.float64))
+    assert isinstance(a, Form)
+    divisor = torch.as_tensor(b, dtype=torch.float64)
+    # A subnormal divisor has lost digits in the model's type, and may be flushed to zero.
+    normal = divisor.abs() >= torch.finfo(a.basis.dtype).tiny
+    return multiply(a, (1 / divisor).where(normal, math.nan))
 
 
 @bound_rule(aten.pow)
@@ -366,4 +373,5 @@ def _attention(
         scores = layers.masked(scores, torch.ones_like(scores.slack, dtype=torch.bool).triu(1))
     if isinstance(attn_mask, Tensor) and attn_mask.dtype == torch.bool:
         attn_mask = torch.where(attn_mask, 0.0, -math.inf)
-    return matmul(layers.softmax(scores if attn_mask is None else add(scores, attn_mask)), value)
+    scores = scores if attn_mask is None else add(scores, attn_mask)
+    return matmul(layers.softmax(scores, _FUSED_EXP_ULPS), value)

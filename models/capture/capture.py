@@ -63,6 +63,8 @@ def capture(
     deadline: Deadline | None = None,
 ) -> Captured:
     """Raises CaptureError with the cause, or TimeoutError. `whole` adds to `axes.WHOLE`."""
+    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+        raise CaptureError("it is TorchScript, whose branches cannot be watched")
     runs = _Runs(module, WHOLE | {*whole}, deadline)
     runs.run(sample(1), "no_grad")  # a first call may fill caches
     before = _numbers(module)

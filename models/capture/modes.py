@@ -51,8 +51,15 @@ def widened(arguments: Any) -> Any:
     return substituted(tensors, torch.dtype, lambda t: torch.float64 if t.is_floating_point else t)
 
 
+def _narrowed(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.dtype == torch.float64 else tensor
+
+
 class InFloat64(ThreadMode):
-    """Runs code in float64, whatever types it names and whatever constants it holds."""
+    """Runs code in float64, whatever types it names and whatever constants it holds.
+
+    Quantised kernels have no such form, and run as they are.
+    """
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.is_view and func is not torch.ops.aten.lift_fresh.default:
@@ -60,6 +67,9 @@ class InFloat64(ThreadMode):
                 return func(*args, **(kwargs or {}))
         elif func._schema.is_mutable:  # what is written to must stay the tensor that it is
             return func(*args[:1], *widened(args[1:]), **(kwargs or {}))
+        if "quantized" in func.name():
+            result = func(*substituted(args, Tensor, _narrowed), **(kwargs or {}))
+            return widened(result)
         result = func(*widened(args), **widened(kwargs or {}))
         return widened(result) if isinstance(result, Tensor) else result
 

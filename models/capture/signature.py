@@ -100,5 +100,5 @@ class Signer:
 
 
 def _broadcasts(step: Step, argument: str) -> bool:
-    masks = (ATTENTION, "attn_mask"), ("aten.baddbmm", "self")
-    return is_elementwise(step) or (step.name, argument) in masks
+    others = (ATTENTION, "attn_mask"), ("aten.baddbmm", "self"), ("aten.index_put", "values")
+    return is_elementwise(step) or (step.name, argument) in others

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import bpverify
 from bpverify.bridge.specification import shipped_specification
-from bpverify.checks.bounds.branch_and_bound import Boxes, Goal
+from bpverify.checks.bounds.branch_and_bound import Boxes, Goal, bracket
 from bpverify.checks.gather_update.attention import Effort
 from bpverify.checks.gather_update.engine import build_problem
 from bpverify.checks.gather_update.search import LayerSearch
@@ -47,10 +47,9 @@ def tiny_layers(draw, tokens=(1, 3)):
 def test_bound_is_never_below_the_worst_of_all_wirings_on_a_grid(weights):
     n = len(weights["embed.position"])
     worst = layers.numpy_errors(weights, *layers.every_input(n, {1: 501, 2: 31, 3: 4}[n])).max()
-    result = bpverify.verify(weights, tolerance=1 - 1e-9, time_limit=0.5)
-    if result.error.upper is not None:
-        assert result.error.upper >= worst
     problem = problem_of(weights)
+    goal = Goal(tolerance=math.inf, ratio=3, slack=0.05, deadline=Deadline())
+    assert bracket(problem, goal, 0.0).upper >= worst
     assert max(problem.bound(boxes, 0.0)[0].max() for boxes in problem.roots()) >= worst
 
 

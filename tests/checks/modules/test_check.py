@@ -11,7 +11,7 @@ import bpverify
 from bpverify.checks.modules import bound, functions, rules
 from bpverify.models.files.checkpoints import write_checkpoint
 from tests import modules
-from tests.modules import Pool, StockLayer
+from tests.modules import Function, Pool, StockLayer, pooled
 
 POOL = {"task": "update-belief"}
 POOL_FILE = ("--task", "update-belief", "--model", f"{modules.__file__}:Pool")
@@ -27,19 +27,6 @@ def runs(tmp_path, monkeypatch):
 def saved(folder, module, name="model.safetensors"):
     write_checkpoint(module, folder / name)
     return folder / name
-
-
-class Function(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *inputs):
-        return self.function(*inputs)
-
-
-def pooled(beliefs):
-    return beliefs.logit().sum(-1).sigmoid()
 
 
 class TestVerdicts:

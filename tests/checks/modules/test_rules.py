@@ -153,7 +153,7 @@ def escapes(module, program, seed, width, spread):
     """
     generator = torch.Generator().manual_seed(seed)
     centre = spread * torch.randn(BOXES, INPUTS, generator=generator).double()
-    basis = Basis(INPUTS, BOXES, torch.float32, torch.device("cpu"))
+    basis = Basis(INPUTS, BOXES, program.inputs[0].dtype, torch.device("cpu"))
     variables = basis.variables(centre - width / 2, centre + width / 2)
     origin, radius = variables.centre.double(), variables.slopes.sum(0).double()
     form = program.run(variables, NONE[0])
@@ -167,7 +167,7 @@ def escapes(module, program, seed, width, spread):
     allowed = terms[basis.polynomial :].abs().sum(0) + form.slack.double().reshape(BOXES, -1)
     finite = form.size.isfinite().reshape(BOXES, -1)
     worst = -math.inf
-    for dtype in (torch.float32, torch.float64):
+    for dtype in {basis.dtype, torch.float64}:
         run = copy.deepcopy(module).to(dtype)
         flat = points[: POINTS if width else 1].flatten(0, 1)[:, None].to(dtype)
         values = torch.stack([run(each, NONE) for each in flat]).view(-1, *polynomial.shape[1:])
@@ -176,8 +176,8 @@ def escapes(module, program, seed, width, spread):
     return worst, finite.double().mean().item()
 
 
-def check_enclosed(module, examples):
-    program = captured(module)
+def check_enclosed(module, examples, dtype=torch.float32):
+    program = captured(module.to(dtype), dtype)
 
     @settings(max_examples=examples, database=None)
     @given(st.integers(0, 999), st.floats(-5, 1.5), st.sampled_from([0.1, 1, 4]))
@@ -196,6 +196,35 @@ def check_enclosed(module, examples):
 def test_a_rule_encloses_its_operation(name):
     torch.manual_seed(0)
     check_enclosed(Applied(OPERATIONS[name]), 4)
+
+
+@pytest.mark.parametrize("name", sorted(OPERATIONS.keys() - {"finite mask"}))
+def test_a_rule_encloses_its_operation_in_float64(name):
+    torch.manual_seed(0)
+    check_enclosed(Applied(OPERATIONS[name]), 2, torch.float64)
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "sigmoid", "tanh", "erf", "sin", "silu", "gelu"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_an_enclosure_at_a_point_holds_the_exact_value_and_is_narrow(name, dtype):
+    x = torch.logspace(-30, 1.5, 60, dtype=dtype)
+    basis = Basis(1, 1, dtype, torch.device("cpu"))
+    lo, hi = (end[0].tolist() for end in getattr(functions, name)(basis.exactly(x)).range())
+    with mpmath.workdps(50):
+        for point, low, high in zip(x.tolist(), lo, hi, strict=True):
+            exact = EXACT[name](mpmath.mpf(point))
+            assert low <= exact <= high
+            assert high - low < 1000 * torch.finfo(dtype).eps * max(abs(exact), point, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel"),
+    [("tanh", lambda x: 1 - 2 / ((2 * x).exp() + 1)), ("erf", lambda x: x.erf() + 4e-7)],
+)
+def test_kernels_that_err_absolutely_near_zero_are_enclosed(name, kernel):
+    x = torch.logspace(-12, 0, 200)
+    lo, hi = getattr(functions, name)(Basis(1, 1, torch.float32, x.device).exactly(x)).range()
+    assert ((lo <= kernel(x)) & (kernel(x) <= hi)).all()
 
 
 @pytest.mark.parametrize("order", [1, 2, 3])
