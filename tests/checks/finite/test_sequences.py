@@ -207,7 +207,7 @@ def test_a_callable_is_the_reference():
         (lambda t: 1e-5 * t.float().mean(0)[:, None], "mixes the rows"),
         (lambda t: torch.eye(3)[0] * (len(t) > 100_000), "batch size"),
         (lambda t: 1e-5 * torch.rand(3), "random"),
-        (lambda t: torch.eye(3)[0] * 0.01 * (len(t) == 3), "depends on the batch"),
+        (lambda t: torch.eye(3)[0] * 0.01 * (len(range(len(t))) == 3), "depends on the batch"),
         (lambda t: torch.eye(3)[0] * torch.is_grad_enabled(), "gradient mode"),
     ],
 )
