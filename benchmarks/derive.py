@@ -1,90 +1,90 @@
-"""Measures `derive`: the share of random identities that it settles, and its speed.
+"""Measures `derive`: the share of random statements that it settles, and its speed.
 
-Run `python -m benchmarks.derive [rates] [whole] [speed] [sympy]` from the checkout.
+Run `python -m benchmarks.derive [rates] [whole] [inequalities] [speed] [rivals]` from the checkout.
 """
 
-import signal
+import resource
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections import Counter
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 
 import bpverify
-from benchmarks.identities import identity, near_miss, true_statement
+from benchmarks.identities import near_miss, true_statement
+from benchmarks.inequalities import false_inequality, true_inequality
 
-COUNT = 200
+SEEDS = range(7000, 7200)
+"""The prover was tuned on seeds below 1,000."""
+
+SETS: dict[str, Callable[[int], str]] = {
+    "true identities": true_statement,
+    "false identities": near_miss,
+    "true identities, whole language": partial(true_statement, whole_language=True),
+    "true inequalities": true_inequality,
+    "false inequalities": false_inequality,
+}
+_NEW = [*SETS][2:]
 
 
-def _rate(title: str, statements: list[str]) -> None:
-    start = time.perf_counter()
-    results = bpverify.derive_all(statements).results
-    verdicts = Counter(str(result.verdict) for result in results)
-    print(f"{title}: {dict(verdicts)} in {time.perf_counter() - start:.1f} s", flush=True)
-    for seed, result in enumerate(results):
-        if result.verdict == "undecided":
-            print(f"  seed {seed}: {result.findings[0].text[:150]}")
+def _cpu_seconds() -> float:
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def _rate(title: str) -> None:
+    wall, cpu = time.perf_counter(), _cpu_seconds()
+    results = bpverify.derive_all(map(SETS[title], SEEDS)).results
+    verdicts = dict(Counter(str(result.verdict) for result in results))
+    spent = f"{time.perf_counter() - wall:.0f} s, {_cpu_seconds() - cpu:.0f} s of CPU"
+    print(f"{title}: {verdicts} in {spent}", flush=True)
+    for seed, result in zip(SEEDS, results, strict=True):
+        if result.verdict != ("proved" if title.startswith("true") else "refuted"):
+            print(f"  seed {seed}, {result.verdict}: {result.findings[0].text[:150]}", flush=True)
 
 
 def rates() -> None:
-    _rate("true identities", [true_statement(seed) for seed in range(COUNT)])
-    _rate("near misses", [near_miss(seed) for seed in range(COUNT)])
+    _rate("true identities")
+    _rate("false identities")
 
 
 def whole() -> None:
-    _rate("whole language", [true_statement(seed, None, True) for seed in range(COUNT)])
+    _rate("true identities, whole language")
 
 
-def _command(*arguments: str) -> float:
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "bpverify", "derive", *arguments]
-    subprocess.run(command, check=True, capture_output=True)
-    return time.perf_counter() - start
+def inequalities() -> None:
+    _rate("true inequalities")
+    _rate("false inequalities")
+
+
+def _command(statement: str) -> tuple[float, float]:
+    wall, cpu = time.perf_counter(), _cpu_seconds()
+    command = [sys.executable, "-m", "bpverify", "derive", statement]
+    subprocess.run(command, check=False, capture_output=True)
+    return time.perf_counter() - wall, _cpu_seconds() - cpu
 
 
 def speed() -> None:
-    statements = [true_statement(seed, 6) for seed in range(100)]
+    """The whole command, with the start of Python and of Lean, on the first 11 of each set."""
     _command("a == a")  # builds the library, if it must
-    times = [_command(statement) for statement in statements[:10]]
-    print(f"one identity: median {statistics.median(times):.2f} s, worst {max(times):.2f} s")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "identities.txt")
-        path.write_text("\n".join(statements))
-        print(f"a file of 100: {_command('--file', str(path)):.1f} s", flush=True)
+    for title in _NEW:
+        wall, cpu = zip(*(_command(SETS[title](seed)) for seed in SEEDS[:11]), strict=True)
+        medians = f"{statistics.median(wall):.1f} s, {statistics.median(cpu):.1f} s of CPU"
+        print(f"{title}: median {medians}; worst {max(wall):.1f} s", flush=True)
 
 
-def sympy() -> None:
-    """SymPy's `simplify`, which gives no proof, on the same identities, with 5 s for each."""
-    from sympy import Symbol, simplify
+def rivals() -> None:
+    """SymPy and Z3 on the same statements. Neither gives a proof, or checks definedness."""
+    from benchmarks.rivals import by_sympy, by_z3, within_limit
 
-    from bpverify.bridge.expressions.parser import parse_expression
-    from bpverify.bridge.expressions.symbolic import to_sympy
-
-    def give_up(*_: object) -> None:
-        raise TimeoutError
-
-    signal.signal(signal.SIGALRM, give_up)
-    odds = {name: Symbol(name, positive=True) for name in "abcdef"}
-    beliefs = {name: t / (1 + t) for name, t in odds.items()}
-    settled, start = 0, time.perf_counter()
-    for seed in range(20):
-        both = identity(seed, 6)
-        signal.alarm(5)
-        try:
-            settled += (
-                simplify(to_sympy(parse_expression(f"{both.left} - {both.right}"), beliefs)) == 0
-            )
-        except TimeoutError:
-            continue
-        finally:
-            signal.alarm(0)
-    print(f"SymPy: {settled} of 20 simplified to 0 in {time.perf_counter() - start:.1f} s")
-    _rate("the same 20", [true_statement(seed, 6) for seed in range(20)])
+    for rival in (by_z3, by_sympy):
+        for title in _NEW:
+            verdicts = Counter(within_limit(rival, SETS[title](seed)) for seed in SEEDS)
+            print(f"{rival.__name__}, {title}: {dict(verdicts)}", flush=True)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (rates, whole, speed, sympy)}
+    parts = {part.__name__: part for part in (rates, whole, inequalities, speed, rivals)}
     for name in sys.argv[1:] or parts:
         parts[name]()

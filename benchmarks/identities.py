@@ -14,12 +14,17 @@ class Sample:
     right: str
 
 
-def _belief(draw: random.Random, leaves: int, names: str, whole_language: bool) -> Sample:
+def random_belief(
+    draw: random.Random, leaves: int, names: str, whole_language: bool = False
+) -> Sample:
+    """A belief over some of the `names`, in two spellings."""
     if leaves == 1:
         p = P = draw.choice(names)  # noqa: N806
     else:
         split = draw.randint(1, leaves - 1)
-        first, second = (_belief(draw, n, names, whole_language) for n in (split, leaves - split))
+        first, second = (
+            random_belief(draw, n, names, whole_language) for n in (split, leaves - split)
+        )
         p, P = _combine(draw, first, second, whole_language)  # noqa: N806
     laws = [
         *[(p, P)] * 6,
@@ -60,7 +65,7 @@ def identity(seed: int, leaves: int | None = None, whole_language: bool = False)
     """A true identity with 2 to 12 leaves on its left, over up to 6 probabilities and a real x."""
     draw = random.Random(seed)
     names = NAMES[: draw.randint(2, 6)]
-    both = _belief(draw, leaves or draw.randint(2, 12), names, whole_language)
+    both = random_belief(draw, leaves or draw.randint(2, 12), names, whole_language)
     p, q = both.left, both.right
     laws = [(p, q), (p, q), (f"odds({p})", f"(1 / odds(1 - {q}))"), (f"logit({p})", f"logit({q})")]
     if whole_language:

@@ -1,6 +1,8 @@
 import BPVerify.Algebra.Cast
 import BPVerify.Certificate.Tactic
-import BPVerify.Derive.Calculus
+import BPVerify.Derive.Lists
+import BPVerify.Derive.MeanValue
+import BPVerify.Derive.Order
 import BPVerify.Derive.Shape
 import BPVerify.Export.Specification
 import BPVerify.Theorems.ForwardReals

@@ -8,7 +8,7 @@ import sympy
 import torch
 from torch import Tensor
 
-from bpverify.bridge.expressions.definitions import unfold
+from bpverify.bridge.expressions.definitions import CORNERS, unfold, without_derivatives
 from bpverify.bridge.expressions.parser import parse_expression
 from bpverify.bridge.expressions.printing import to_text
 from bpverify.bridge.expressions.symbolic import OPERATIONS
@@ -58,6 +58,10 @@ def _in_log_space(node: Node, args: list[_Form]) -> _Form | None:
             return _from_log_odds(-reduce(LogAddExp, [score - own for score in scores]))
         case "exp":
             return _positive(p.value)
+        case "softplus":
+            return _Form(LogAddExp(0, p.value))
+        case "logsumexp":
+            return _Form(reduce(LogAddExp, [arg.value for arg in args]))
         case "update" if beliefs:
             return _from_log_odds(sympy.Add(*(arg.log_odds for arg in args)))
         case "logit" if beliefs:
@@ -133,12 +137,8 @@ class Expectation:
         values above 1 and absolute below.
         """
         __tracebackhide__ = True
-        generator = torch.Generator().manual_seed(seed)
-        draws = torch.rand(len(self.variables), samples, generator=generator, dtype=torch.float64)
-        inputs = [
-            (row if name in self._real else row.sigmoid()).to(dtype)
-            for name, row in zip(self.variables, (2 * draws - 1) * reach, strict=True)
-        ]
+        drawn = draw_inputs(self.variables, self._real, reach, samples, seed)
+        inputs = [row.to(dtype) for row in drawn]
         theirs = _with_gradients(function, inputs, gradients)
         ours = _with_gradients(self, [each.double() for each in inputs], gradients)
         labels = ["the value", *(f"the gradient in {name}" for name in self.variables)]
@@ -170,12 +170,14 @@ class Expectation:
             return _Form(p) if node.name in self._real else _belief(p, sympy.log(p), Log1p(-p))
         if not node.args:
             return _constant(sympy.Rational(node.value))
+        if node.op == "diff" and any(part.op in CORNERS for part in walk(node)):
+            return self._form(without_derivatives(node))
         args = [self._form(arg) for arg in node.args]
         if node.op == "div" and all(arg.value.is_Rational and arg.value for arg in args):
             return _constant(args[0].value / args[1].value)
         if found := _in_log_space(node, args):
             return found
-        if node.op != "pow" and (meaning := unfold(node)):
+        if node.op not in OPERATIONS and (meaning := unfold(node)):
             return self._form(meaning)
         return _Form(OPERATIONS[node.op](*(arg.value for arg in args)))
 
@@ -184,6 +186,16 @@ def _constant(p: sympy.Rational) -> _Form:
     if 0 < p < 1:
         return _belief(p, sympy.log(p), sympy.log(1 - p))
     return _Form(p, sympy.log(p) if p > 0 else None)
+
+
+def draw_inputs(
+    variables: tuple[str, ...], real: frozenset[str], reach: float, samples: int, seed: int
+) -> list[Tensor]:
+    """A row for each variable: itself if real, or else its log-odds, is uniform within `reach`."""
+    generator = torch.Generator().manual_seed(seed)
+    draws = torch.rand(len(variables), samples, generator=generator, dtype=torch.float64)
+    scores = zip(variables, (2 * draws - 1) * reach, strict=True)
+    return [row if name in real else row.sigmoid() for name, row in scores]
 
 
 def _with_gradients(

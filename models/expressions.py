@@ -38,6 +38,7 @@ _FUNCTIONS: dict[type, Callable[..., Any]] = {
     sympy.log: torch.log,
     sympy.tanh: torch.tanh,
     sympy.Abs: torch.abs,
+    sympy.sign: torch.sign,
     sympy.Min: lambda *values: reduce(torch.minimum, values),
     sympy.Max: lambda *values: reduce(torch.maximum, values),
 }

@@ -19,11 +19,12 @@ def derive(
     statement: Annotated[
         str | None,
         typer.Argument(
-            metavar="STATEMENT", help='"LHS == RHS" to prove, or an expression to simplify.'
+            metavar="STATEMENT",
+            help='"A == B" or "A <= B" to prove, or an expression to simplify.',
         ),
     ] = None,
     real: Annotated[Repeated, _repeated("X", "X is any real number, not in (0, 1).")] = None,
-    assume: Annotated[Repeated, _repeated("RELATION", 'Such as "a + b = 1" or "x > 0".')] = None,
+    assume: Annotated[Repeated, _repeated("RELATION", 'Such as "a + b = 1" or "x >= 0".')] = None,
     solve: Annotated[Repeated, _repeated("X", "Solve the equations for X.")] = None,
     file: Annotated[Path | None, typer.Option(help="Derive each line of this file.")] = None,
     catalogue: Annotated[
@@ -37,11 +38,13 @@ def derive(
     report: Report = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Prove an identity with Lean, or find a counterexample.
+    """Prove an identity or an inequality with Lean, or find a counterexample.
 
     For example: bpverify derive "update(a, update(b, 1 - b)) == a"
 
-    The language has update, logit, sigmoid, odds, exp, log, softmax, diff, + - * / and ^.
+    The language has update, parity, logit, sigmoid, odds, exp, log, tanh, atanh, softplus,
+    softmax, logsumexp, abs, min, max, diff, + - * / and ^. A name such as p... is a list of
+    any length, for update, sum and prod.
     """
     from bpverify.checks.derive import derive as work
     from bpverify.checks.derive.catalogue import derive_catalogue

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from fractions import Fraction
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,11 @@ from bpverify.bridge.expressions.tree import ONE, ZERO, Node, Relation, call, nu
 from bpverify.core.limits import Limit
 
 LARGEST_POWER = Limit(1000, "factors")
-_EXTRACTED = {"update": "updateBelief", "sigmoid": "sigmoid", "logit": "logit", "odds": "odds"}
+CORNERS = ("abs", "min", "max")
+_EXTRACTED = {
+    "update": "updateBelief",
+    **{name: name for name in ("sigmoid", "logit", "odds", "tanh", "atanh", "softplus", "parity")},
+}
 
 
 @cache
@@ -36,8 +40,8 @@ def spell_out(node: Node) -> Node | None:
     """Remove one piece of notation, or None if the top of `node` is a Lean term as it stands."""
     if node.op == "num" and node.value.denominator > 1:
         return number(node.value.numerator) / number(node.value.denominator)
-    if node.op == "update" and len(node.args) != 2:
-        return reduce(lambda pooled, belief: call("update", pooled, belief), node.args)
+    if node.op in ("update", "parity", "min", "max") and len(node.args) != 2:
+        return reduce(lambda first, second: call(node.op, first, second), node.args)
     if node.op == "pow":
         base, exponent = node.args
         if (whole := exponent.integer) is None:
@@ -48,16 +52,26 @@ def spell_out(node: Node) -> Node | None:
     return None
 
 
+@lru_cache(maxsize=20_000)
 def unfold(node: Node) -> Node | None:
     """The definition of the top of `node`, as Lean has it, or None for a basic operation."""
     if spelt := spell_out(node):
         return spelt
     if node.op in _EXTRACTED:
         return _apply(_EXTRACTED[node.op], *node.args)
-    if node.op == "softmax":
+    if node.op in ("softmax", "logsumexp"):
         weights = [_apply("scoreWeight", score) for score in node.args]
-        return weights[int(node.value)] / reduce(lambda rest, w: w + rest, weights[::-1], ZERO)
+        total = reduce(lambda rest, w: w + rest, weights[::-1], ZERO)
+        return (
+            weights[int(node.value)] / total if node.op == "softmax" else _apply("logSumExp", total)
+        )
     return None
+
+
+def branches(corner: Node) -> tuple[Node, Node, Node, Node]:
+    """For `abs`, `min` or `max`: x and y, its value where x ≤ y, and its value where y ≤ x."""
+    x, y = corner.args[0], corner.args[-1]
+    return {"abs": (x, ZERO, -x, x), "min": (x, y, x, y), "max": (x, y, y, x)}[corner.op]
 
 
 def conditions(*roots: Node) -> set[Relation]:
@@ -79,6 +93,12 @@ def chain_rule(node: Node, slope: Callable[[Node], Node]) -> Node:
     """The derivative of a basic operation, as the lemmas of `HasDeriv` state it."""
     f, g = node.args[0], node.args[-1]
     match node.op:
+        case "abs" | "min" | "max":  # `sign` has no known value at 0, where there may be no slope
+            x, y, below, above = branches(node)
+            turn = call("sign", x - y) * (slope(above) - slope(below))
+            return (slope(above) + slope(below) + turn) / number(2)
+        case "sign":
+            return ZERO * node
         case "add" | "sub" | "neg":
             return node.with_args(map(slope, node.args))
         case "mul":

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 
-from bpverify.bridge.expressions.tree import Node, Relation, number, variable
+from bpverify.bridge.expressions.tree import DOTS, Node, Relation, number, variable
 from bpverify.core.errors import InputError
 from bpverify.core.limits import Limit
 
@@ -21,17 +21,30 @@ DERIVATIVES = Limit(3, "nested derivatives")
 Signatures = Mapping[str, tuple[int, int]]
 """The least and the greatest number of arguments of each function."""
 
-FUNCTIONS: Signatures = {
+_RESERVED: Signatures = {
     **dict.fromkeys(["logit", "sigmoid", "odds", "exp", "log"], (1, 1)),
     "update": (1, DEPTH.most),
     "softmax": (2, 32),
     "diff": (2, 2),
 }
-GATE_FUNCTIONS: Signatures = {
-    **FUNCTIONS,
-    **dict.fromkeys(["tanh", "relu", "abs"], (1, 1)),
+_SHARED: Signatures = {
+    **_RESERVED,
+    **dict.fromkeys(["tanh", "abs"], (1, 1)),
     **dict.fromkeys(["min", "max"], (2, 32)),
 }
+FUNCTIONS: Signatures = {
+    **_SHARED,
+    **dict.fromkeys(["atanh", "softplus"], (1, 1)),
+    **dict.fromkeys(["logsumexp", "parity"], (2, 32)),
+}
+LIST_FUNCTIONS: Signatures = {
+    **dict.fromkeys(["sum", "prod"], (1, 32)),
+    **dict.fromkeys(["count", "reverse", "shuffle"], (1, 1)),
+    "repeat": (2, 2),
+}
+STATEMENT_FUNCTIONS: Signatures = {**FUNCTIONS, **LIST_FUNCTIONS}
+GATE_FUNCTIONS: Signatures = {**_SHARED, "relu": (1, 1)}
+_SIGNS = {"==": "=", "≠": "!=", "≤": "<=", "≥": ">="}
 _SPELLINGS = {"updateBelief": "update", "σ": "sigmoid", "ln": "log"}
 
 
@@ -57,6 +70,7 @@ def parse(text: str, functions: Signatures = FUNCTIONS) -> Node | tuple[Relation
         place = error.pos_in_stream or 0
         found = str(error.token) if isinstance(error, UnexpectedToken) else text[place]
         hint = "; write * for a product and ^ for a power" * (found[0].isalnum() or found == "(")
+        hint += "; write abs(x) for a magnitude" * (found == "|")
         raise reader.error(place, f"unexpected {found!r}{hint}") from None
     if parts[0].data != "relation":
         return reader.node(parts[0])
@@ -91,10 +105,9 @@ class _Reader:
         signs = [part for part in tree.children if isinstance(part, Token)]
         found = []
         for sign, (left, right) in zip(signs, pairwise(sides), strict=True):
-            if sign in ("<=", ">=", "≤", "≥"):
-                raise self.at(sign, "only strict inequalities are supported: write < or >")
-            op = {"==": "=", "≠": "!="}.get(sign, str(sign))
-            found.append(Relation(right, "<", left) if op == ">" else Relation(left, op, right))
+            op = _SIGNS.get(sign, str(sign))
+            flipped = Relation(right, op.replace(">", "<"), left, flipped=True)
+            found.append(flipped if ">" in op else Relation(left, op, right))
         return found
 
     def node(self, tree: Tree[Token], depth: int = 0, derivatives: int = 0) -> Node:
@@ -110,8 +123,12 @@ class _Reader:
             DIGITS.check(len(mantissa) + abs(int(exponent or 0)), f"the number {first[:20]}")
             return number(Fraction(str(first)))
         name = _SPELLINGS.get(first, str(first))
+        if tree.data == "members":
+            if "sum" not in self.functions:
+                raise self.at(first, "a list cannot stand here: write out its members")
+            return variable(first + DOTS)
         if tree.data == "variable":
-            if name in self.functions:
+            if name in (GATE_FUNCTIONS if self.functions is GATE_FUNCTIONS else _RESERVED):
                 raise self.at(first, f"{first} is a function, and needs arguments")
             return variable(name)
         return self.call(name, first, tree, depth, derivatives + (name == "diff"))

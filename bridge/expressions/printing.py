@@ -6,11 +6,13 @@ from collections.abc import Callable, Mapping
 from decimal import Context, Decimal
 
 from bpverify.bridge.expressions.definitions import spell_out
-from bpverify.bridge.expressions.tree import Node, Relation
+from bpverify.bridge.expressions.tree import DOTS, Node, Relation
 
 _BINDING = {"add": 1, "sub": 1, "mul": 2, "div": 2, "neg": 3, "pow": 4}
 _ATOM = 5
 _SIGNS = {"add": " + ", "sub": " - ", "mul": " * ", "div": " / "}
+_LATEX_SIGNS = {"!=": r"\ne", "<=": r"\le", ">=": r"\ge"}
+_LEAN_NAMES = {"!=": "≠", "<=": "≤", "update": "updateBelief", "min": "lesser", "max": "greater"}
 
 
 def _operands(node: Node, show: Callable[[Node], str], brackets: str = "({})") -> list[str]:
@@ -31,7 +33,8 @@ def _decimal(node: Node) -> str:
 def to_text(node: Node | Relation) -> str:
     """The language's own notation."""
     if isinstance(node, Relation):
-        return f"{to_text(node.left)} {node.op} {to_text(node.right)}"
+        left, sign, right = node.typed
+        return f"{to_text(left)} {sign} {to_text(right)}"
     if not node.args:
         return node.name or _decimal(node)
     if node.op in _BINDING:
@@ -42,6 +45,8 @@ def to_text(node: Node | Relation) -> str:
 
 
 def _latex_name(name: str) -> str:
+    if name.endswith(DOTS):
+        return _latex_name(name.removesuffix(DOTS)) + r"\ldots"
     plain = name.translate(str.maketrans("₀₁₂₃₄₅₆₇₈₉", "0123456789"))
     if short := re.fullmatch(r"([A-Za-z])_?([0-9]*)", plain):
         return short[1] + f"_{{{short[2]}}}" * bool(short[2])
@@ -55,8 +60,8 @@ def _latex_name(name: str) -> str:
 def to_latex(node: Node | Relation) -> str:
     """LaTeX for mathematics mode, with amsmath."""
     if isinstance(node, Relation):
-        sign = r"\ne" if node.op == "!=" else node.op
-        return f"{to_latex(node.left)} {sign} {to_latex(node.right)}"
+        left, sign, right = node.typed
+        return f"{to_latex(left)} {_LATEX_SIGNS.get(sign, sign)} {to_latex(right)}"
     if not node.args:
         return _latex_name(node.name) if node.name else _decimal(node)
     if node.op == "div":
@@ -86,7 +91,7 @@ def lean_names(variables: frozenset[str]) -> dict[str, str]:
 def to_lean(node: Node | Relation, names: Mapping[str, str]) -> str:
     """A term of the field `K`, operation for operation. It can stand as an argument."""
     if isinstance(node, Relation):
-        sign = "≠" if node.op == "!=" else node.op
+        sign = _LEAN_NAMES.get(node.op, node.op)
         return f"{to_lean(node.left, names)} {sign} {to_lean(node.right, names)}"
     if spelt := spell_out(node):
         return to_lean(spelt, names)
@@ -102,6 +107,8 @@ def to_lean(node: Node | Relation, names: Mapping[str, str]) -> str:
             return f"(softmaxAt [{', '.join(parts)}] {node.value})"
         case "diff":
             return f"(deriv (fun {parts[1]} : K => {parts[0]}) {parts[1]})"
-        case "update":
-            return f"(updateBelief {' '.join(parts)})"
-    return f"({_SIGNS[node.op].join(parts)})" if node.op in _SIGNS else f"({node.op} {parts[0]})"
+        case "logsumexp":
+            return f"(logSumExp [{', '.join(parts)}])"
+    if node.op in _SIGNS:
+        return f"({_SIGNS[node.op].join(parts)})"
+    return f"({_LEAN_NAMES.get(node.op, node.op)} {' '.join(parts)})"

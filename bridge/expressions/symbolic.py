@@ -21,6 +21,7 @@ OPERATIONS: dict[str, Callable[..., sympy.Expr]] = {
     "diff": sympy.diff,
     "tanh": sympy.tanh,
     "abs": sympy.Abs,
+    "sign": sympy.sign,
     "min": sympy.Min,
     "max": sympy.Max,
     "relu": lambda x: sympy.Max(x, 0),
@@ -36,7 +37,7 @@ def to_sympy(root: Node, symbols: Mapping[str, sympy.Expr] | None = None) -> sym
             return (symbols or {}).get(node.name, sympy.Symbol(node.name, real=True))
         if node.op == "num":
             return sympy.Rational(node.value)
-        if (meaning := unfold(node)) and node.op != "pow":
+        if (meaning := unfold(node)) and node.op not in OPERATIONS:
             return visit(meaning)
         return OPERATIONS[node.op](*map(visit, node.args))
 

@@ -64,11 +64,23 @@ class Node:
 
 @dataclass(frozen=True, slots=True)
 class Relation:
-    """`left op right`, where `op` is =, < or !=."""
+    """`left op right`, where `op` is =, !=, < or <=. It is `flipped` if typed with > or >=."""
 
     left: Node
     op: str
     right: Node
+    flipped: bool = field(default=False, compare=False)
+
+    @property
+    def typed(self) -> tuple[Node, str, Node]:
+        """The sides and the sign, in the order in which they were written."""
+        if self.flipped:
+            return self.right, self.op.replace("<", ">"), self.left
+        return self.left, self.op, self.right
+
+    def mapped(self, change: Callable[[Node], Node]) -> Relation:
+        """The same relation between changed sides."""
+        return Relation(change(self.left), self.op, change(self.right), self.flipped)
 
     @property
     def variables(self) -> frozenset[str]:
@@ -93,6 +105,8 @@ def call(function: str, *args: Node) -> Node:
 
 
 ZERO, ONE = number(0), number(1)
+DOTS = "..."
+"""Ends the name of a variable that stands for each member of a list."""
 
 
 def product(factors: Iterable[Node]) -> Node:

@@ -6,9 +6,10 @@ from functools import partial
 from os import PathLike
 
 from bpverify.bridge.expressions.printing import to_text
-from bpverify.bridge.expressions.tree import variable
+from bpverify.bridge.expressions.tree import variable, walk
 from bpverify.checks.derive import kernel
 from bpverify.checks.derive.drafts import Draft, draft
+from bpverify.checks.derive.lists import lists_in
 from bpverify.checks.derive.outcome import Derivation, Derivations
 from bpverify.checks.derive.points import Point
 from bpverify.checks.derive.request import (
@@ -30,14 +31,14 @@ _WORST_FIRST = (Verdict.REFUTED, Verdict.UNDECIDED, Verdict.PROVED)
 def derive(
     statement: str, *, real: Texts = (), assume: Texts = (), solve: Texts = (), seed: int = 0
 ) -> Derivation:
-    """Prove or refute an identity, simplify an expression, or solve equations for `solve`.
+    """Prove or refute a relation, simplify an expression, or solve equations for `solve`.
 
     Variables are probabilities in (0, 1), unless named in `real`. The verdict is proved only
     once Lean has accepted a theorem, which also says that both sides are defined.
     """
     request = read_request(statement, real, assume, solve)
     if unused := sorted(request.domain.real - request.domain.variables):
-        raise InputError(f"{unused[0]} is declared real, but is not in the statement")
+        raise InputError(f"{unused[0]} is declared real, but is not in the statement: drop it")
     return settle([request], seed).results[0]
 
 
@@ -132,14 +133,22 @@ def _conclude(request: Request, work: Draft, faults: dict[str, str | None]) -> D
         provided=provided,
         lean=lean,
         derived=work.derived,
+        request=request,
     )
 
 
 def _findings(request: Request, work: Draft) -> tuple[Finding, ...]:
     domain = request.domain
-    ranges = {"in (0, 1)": domain.variables - domain.real, "real": domain.variables & domain.real}
+    counts = {n.args[1].name for n in walk(*request.expressions) if n.op == "repeat"}
+    numbers = domain.variables - counts
+    ranges = {
+        "in (0, 1)": numbers - domain.real,
+        "real": numbers & domain.real,
+        "whole, from 0": counts,
+    }
     parts = [f"{', '.join(sorted(names))} {kind}" for kind, names in ranges.items() if names]
     parts += map(to_text, domain.assumptions)
+    parts += ["lists of any length"] * bool(lists_in(*request.expressions))
     findings = [Finding("For", "; ".join(parts))] * bool(parts)
     if work.witness and (domain.assumptions or request.unknowns):
         findings.append(Finding("For example", _where(work.witness)))
@@ -151,5 +160,6 @@ def _findings(request: Request, work: Draft) -> tuple[Finding, ...]:
         Finding(f"Step {count}", f"{step.text}\n  [{step.rule}]")
         for count, step in enumerate(work.steps, 1)
     ]
-    checked = "that this is the one solution" if request.unknowns else "the identity"
+    kind = "the identity" if all(goal.op == "=" for goal in request.goals) else "the inequality"
+    checked = "that this is the one solution" if request.unknowns else kind
     return (*findings, Finding("Lean", f"checked {checked}, and that every part is defined", True))

@@ -3,21 +3,42 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from functools import partial
+from itertools import chain, islice, product
 
 from bpverify.bridge.expressions.definitions import conditions
 from bpverify.bridge.expressions.printing import to_text
 from bpverify.bridge.expressions.tree import ONE, Node, Relation, variable
+from bpverify.checks.derive.claims import with_conditions
+from bpverify.checks.derive.induction import Induction
+from bpverify.checks.derive.lemmas import Book
+from bpverify.checks.derive.lists import Folded
+from bpverify.checks.derive.parts import establish
 from bpverify.checks.derive.points import Point
-from bpverify.checks.derive.problem import ConditionError, ContradictionError, Domain, StuckError
+from bpverify.checks.derive.problem import (
+    CaseError,
+    ConditionError,
+    ContradictionError,
+    Domain,
+    StuckError,
+)
 from bpverify.checks.derive.prover import Prover, attempt
 from bpverify.checks.derive.request import Request
-from bpverify.checks.derive.search import Refutation, find_undefined, points, refute
-from bpverify.checks.derive.steps import Step, closed_form, explain, rearrange, simplify
+from bpverify.checks.derive.search import Refutation, find_undefined, points
+from bpverify.checks.derive.steps import Step, closed_form, narrate, rearrange, simplify
+from bpverify.checks.derive.violations import (
+    descended,
+    first_failure,
+    level_parts,
+    on_boundaries,
+    sampled,
+)
 from bpverify.core.errors import InputError
 
 _FIRST_POINTS = 2
 _MOST_PROVISOS = 8
+_SHORT_LENGTHS = (0, 3, 2, 1)
+_NO_POINT = "found no point that meets the assumptions, so they may be impossible"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,6 +58,8 @@ class Draft:
 def draft(request: Request, name: str, seed: int) -> Draft:
     """Work on a request. Its theorems' names begin with `name`."""
     try:
+        if request.has_lists:
+            return _decide_lists(request, name, seed)
         request = replace(request, domain=_with_own_conditions(request.domain))
         return (_solve if request.unknowns else _decide)(request, name, seed)
     except ContradictionError as error:
@@ -82,41 +105,108 @@ def _provisos(
             found += (error.condition,)
 
 
-def _first_refutation(request: Request, sample: Iterable[Point]) -> Refutation | None:
-    found = (refute(point, request.expressions, request.goals) for point in sample)
-    return next(filter(None, found), None)
-
-
 def _decide(request: Request, name: str, seed: int) -> Draft:
-    """Prove equations, or simplify an expression."""
-    sample = points(request.domain, seed)
-    first = [*islice(sample, _FIRST_POINTS)]
-    if not first:
-        return Draft(stuck="found no point that meets the assumptions, so they may be impossible")
-    if refutation := _first_refutation(request, first):
+    """Prove or refute relations, or simplify an expression."""
+    domain, goals = request.domain, request.goals
+    if not (witness := next(points(domain, seed), None)):
+        return Draft(stuck=_NO_POINT)
+    if refutation := _quick_refutation(request, seed):
         return Draft(refutation=refutation)
-
-    def prove(prover: Prover) -> Draft:
+    book = Book(name, patient=all(goal.op == "=" for goal in goals))
+    try:
         if isinstance(request.subject, Node):
-            best, steps = simplify(prover, request.subject)
-            theorem = prover.theorem(name, (Relation(request.subject, "=", best),))
-            derived = {"simplified": best}
-        else:
-            theorem = prover.theorem(name, request.goals)
-            steps = [step for goal in request.goals for step in explain(prover, goal)]
-            derived = {to_text(goal.left): goal.right for goal in request.goals}
-        return Draft(
-            theorems={name: theorem}, steps=tuple(steps), derived=derived, witness=first[0]
-        )
+            return replace(_simplified(request.subject, domain, name), witness=witness)
+        return replace(_proved(book, domain, goals), witness=witness)
+    except StuckError as error:
+        if (refutation := _late_refutation(request, error, seed)) or not book.is_spent:
+            return _unproved(error, refutation)
+    try:
+        return replace(_proved(Book(name), domain, goals), witness=witness)
+    except StuckError as error:
+        return _unproved(error, None)
+
+
+def _proved(book: Book, domain: Domain, goals: tuple[Relation, ...]) -> Draft:
+    lemma = establish(book, domain, with_conditions(goals), partial(narrate, goals=goals))
+    steps = lemma.steps
+    if not steps or steps[0].rule != "to show":
+        steps = (Step.of("to show", *goals), *(step for step in steps if step.rule != "to show"))
+    derived = {to_text(goal.left): goal.right for goal in goals if goal.op == "="}
+    return Draft(theorems={book.name: book.headline(lemma)}, steps=steps, derived=derived)
+
+
+def _simplified(subject: Node, domain: Domain, name: str) -> Draft:
+    def prove(prover: Prover) -> Draft:
+        best, steps = simplify(prover, subject)
+        theorem = prover.theorem(name, (Relation(subject, "=", best),))
+        return Draft(theorems={name: theorem}, steps=tuple(steps), derived={"simplified": best})
 
     try:
-        return attempt(request.domain, prove)
+        return attempt(domain, prove)
+    except CaseError:  # a corner that the assumptions do not remove stays as it is
+        book = Book(name)
+        lemma = establish(book, domain, with_conditions((Relation(subject, "=", subject),)))
+        steps = (Step.of("to simplify", subject),)
+        return Draft(
+            theorems={name: book.headline(lemma)}, steps=steps, derived={"simplified": subject}
+        )
+
+
+def _unproved(error: StuckError, refutation: Refutation | None) -> Draft:
+    if refutation:
+        return Draft(refutation=refutation)
+    return Draft(stuck=f"{_reason(error)}; no counterexample was found either")
+
+
+def _first_failure(request: Request, *groups: Iterable[Point]) -> Refutation | None:
+    return first_failure(chain(*groups), request.domain, request.expressions, request.goals)
+
+
+def _quick_refutation(request: Request, seed: int) -> Refutation | None:
+    domain = request.domain
+    worst = (sampled(domain, goal) for goal in request.goals if "<" in goal.op)
+    return _first_failure(request, islice(points(domain, seed), _FIRST_POINTS), *worst)
+
+
+def _late_refutation(request: Request, error: StuckError, seed: int) -> Refutation | None:
+    """The searches that are worth their time only once no proof has been found."""
+    domain = request.domain
+    if isinstance(error, ConditionError) and error.condition.variables <= domain.variables:
+        with suppress(StuckError):
+            if found := find_undefined(domain, request.expressions, error.condition, seed):
+                return found
+    unequal = [goal for goal in request.goals if goal.op != "="]
+    searches = [
+        search(domain, goal, seed)
+        for search in (level_parts, descended, on_boundaries)
+        for goal in unequal
+    ]
+    failures = (_first_failure(request, each) for each in (*searches, points(domain, seed)))
+    return next(filter(None, failures), None)
+
+
+def _decide_lists(request: Request, name: str, seed: int) -> Draft:
+    """Refute a statement on short lists, or prove it for all by induction."""
+    statement = Folded(request.domain, request.goals)
+    short, witness = [], None
+    for lengths in sorted(product(_SHORT_LENGTHS, repeat=len(statement.sources)), key=all)[::-1]:
+        domain, goals = statement.written_out(lengths)
+        with suppress(ContradictionError):
+            if point := next(points(domain, seed), None):
+                short.append(replace(request, subject=goals, domain=domain))
+                witness = witness or (point if all(lengths) else None)
+    if not witness:  # empty lists would meet any assumption on their members
+        return Draft(stuck=_NO_POINT)
+    if refutation := next(filter(None, (_quick_refutation(r, seed) for r in short)), None):
+        return Draft(refutation=refutation)
+    induction = Induction(Book(name), statement)
+    try:
+        theorem = induction.theorem()
     except StuckError as error:
-        if isinstance(error, ConditionError):
-            refutation = find_undefined(request.domain, request.expressions, error.condition, seed)
-        if refutation := refutation or _first_refutation(request, sample):
-            return Draft(refutation=refutation)
-        return Draft(stuck=f"{_reason(error)}; no counterexample was found either")
+        found = (_late_refutation(each, StuckError(), seed) for each in short[:4])
+        return _unproved(error, next(filter(None, found), None))
+    steps = Step.of("to show", *request.goals), *induction.steps
+    return Draft(theorems={name: theorem}, steps=steps, witness=witness)
 
 
 def _solve(request: Request, name: str, seed: int) -> Draft:

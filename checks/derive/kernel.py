@@ -9,18 +9,19 @@ from bpverify.bridge.library import Library, build
 from bpverify.core.processes import process_threads
 from bpverify.core.progress import stage
 
-MODULES = ("BPVerify.Derive.Calculus", "BPVerify.Derive.Shape")
+MODULES = tuple(f"BPVerify.Derive.{name}" for name in ("Lists", "MeanValue", "Order", "Shape"))
 HEADER = (
     "".join(f"import {module}\n" for module in MODULES)
     + "\nopen BPVerify BPVerify.Derive\n"
     + "set_option autoImplicit false\nset_option linter.all false\n"
-    + "set_option maxRecDepth 100000\nset_option maxHeartbeats 0\n"
+    + "set_option Elab.async false\nset_option maxRecDepth 100000\nset_option maxHeartbeats 0\n"
 )
 SECONDS = 60.0
 """How long Lean may take over one batch of theorems."""
 
 _STANDARD = {"propext", "Classical.choice", "Quot.sound"}
-_BATCH = 25
+_BATCH, _BATCH_CHARACTERS = 25, 100_000
+_AXIOMS = re.compile(r"'(\w+)' (?:does not depend on any axioms|depends on axioms: \[(.*)\])", re.S)
 _MEMORY = "--memory=4096"
 
 
@@ -34,8 +35,12 @@ def check(theorems: dict[str, str]) -> dict[str, str | None]:
     if not theorems:
         return {}
     library = build(*MODULES)
-    items = [*theorems.items()]
-    batches = [dict(items[start : start + _BATCH]) for start in range(0, len(items), _BATCH)]
+    batches: list[dict[str, str]] = [{}]
+    for name, text in theorems.items():
+        filled = sum(map(len, batches[-1].values()))
+        if len(batches[-1]) == _BATCH or (filled and filled + len(text) > _BATCH_CHARACTERS):
+            batches.append({})
+        batches[-1][name] = text
     outcomes: dict[str, str | None] = {}
     workers = min(4, os.cpu_count() or 1)
     with stage("Checking with Lean") as advance, process_threads(workers) as pool:
@@ -57,8 +62,8 @@ def _run(library: Library, batch: dict[str, str]) -> dict[str, str | None]:
     for message in sorted(messages, key=lambda each: each["pos"]["line"]):
         if message["severity"] == "error":
             errors.append(" ".join(message["data"].split())[:300])
-        elif report := re.match(r"'(\w+)' depends on axioms: \[(.*)\]", message["data"], re.S):
-            extra = {axiom.strip() for axiom in report[2].split(",")} - _STANDARD
+        elif report := _AXIOMS.match(message["data"]):
+            extra = {*(report[2] or "").replace(",", " ").split()} - _STANDARD
             faults = [*errors, *(f"it rests on {axiom}" for axiom in sorted(extra))]
             outcomes[report[1]] = f"Lean rejected the proof: {faults[0]}" if faults else None
             errors = []

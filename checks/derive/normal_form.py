@@ -53,9 +53,18 @@ class NormalForms:
     """The values of expressions, over one growing list of atoms."""
 
     def __init__(
-        self, real: frozenset[str], roots: dict[Node, int], hook: Callable[[Node], Value | None]
+        self,
+        real: frozenset[str],
+        roots: dict[Node, int],
+        hook: Callable[[Node], Value | None],
+        below: Callable[[Node, Node], Fact | None],
     ) -> None:
-        """`hook` gives the values of variables and derivatives. `roots` outlives a restart."""
+        """`roots` outlives a restart.
+
+        `hook` gives the values of variables, corners and derivatives. `below` proves a strict
+        inequality that the signs of the factors leave open.
+        """
+        self._below = below
         self.atoms: list[Node] = []
         self.signs = Signs()
         self.shapes = Shapes(self._evident_exp, self.signs)
@@ -126,6 +135,10 @@ class NormalForms:
             if not (fact := self.signs.nonzero(value.top)):
                 if self._learn_logarithms(node):
                     return self.nonzero(node)
+                if fact := self._below(ZERO, node):
+                    return Fact("ne_zero_of_pos {}", fact)
+                if fact := self._below(node, ZERO):
+                    return Fact("ne_zero_of_neg {}", fact)
                 raise ConditionError(Relation(node, "!=", ZERO))
             self._conditions["nonzero", node] = Fact("{}.ne_zero {}", value.fact, fact)
         return self._conditions["nonzero", node]
@@ -140,8 +153,11 @@ class NormalForms:
             if not top or not bottom or top[0] != bottom[0]:
                 if self._learn_logarithms(node):
                     return self.positive(node)
-                raise ConditionError(Relation(ZERO, "<", node))
-            fact = Fact("{}.pos {} {}", _signed(value, top[0]), top[1], bottom[1])
+                if not (fact := self._below(ZERO, node)):
+                    raise ConditionError(Relation(ZERO, "<", node))
+                self.learn_positive(node, fact)
+                return fact
+            fact = Fact("{}.pos {} {}", with_sign(value, top[0]), top[1], bottom[1])
             self._conditions["positive", node] = fact
         return self._conditions["positive", node]
 
@@ -154,7 +170,9 @@ class NormalForms:
             if not (fact := self.signs.nonzero(_agreement(p, q))):
                 quotient = unfold(node)
                 assert quotient
-                raise ConditionError(Relation(quotient.args[1], "!=", ZERO))
+                return Fact(
+                    "show Poolable {} {} from {}", *node.args, self.nonzero(quotient.args[1])
+                )
             fact = Fact("{}.poolable {} {} checked", p.fact, q.fact, fact)
             self._conditions["poolable", node] = fact
         return self._conditions["poolable", node]
@@ -170,7 +188,7 @@ class NormalForms:
         value = self.value(node)
         self._conditions["positive", node] = fact
         if value.top and (bottom := self.signs.sign(value.bottom)):
-            top = Fact("{}.numerator_pos {} {}", _signed(value, bottom[0]), fact, bottom[1])
+            top = Fact("{}.numerator_pos {} {}", with_sign(value, bottom[0]), fact, bottom[1])
             self.signs.learn_positive(bottom[0] * value.top, top)
 
     def _learn_logarithms(self, root: Node) -> bool:
@@ -202,7 +220,7 @@ class NormalForms:
                 return self._log(node.args[0])
             case "logit":
                 return self.value(call("log", call("odds", *node.args)))
-            case "sigmoid" | "softmax":
+            case "sigmoid" | "softmax" | "tanh" | "atanh" | "softplus" | "logsumexp" | "parity":
                 meaning = unfold(node)
                 assert meaning
                 return self.value(meaning)
@@ -239,7 +257,7 @@ class NormalForms:
             return Value(value.top, value.bottom, Fact("{}.ratio checked", value.fact))
         top, bottom = self.signs.sign(value.top), self.signs.sign(value.bottom)
         if top and bottom and (sign := top[0]) == bottom[0]:
-            fact = Fact("Ratio.mk {} {} {}", _signed(value, sign), top[1], bottom[1])
+            fact = Fact("Ratio.mk {} {} {}", with_sign(value, sign), top[1], bottom[1])
             return Value(sign * value.top, sign * value.bottom, fact)
         return None
 
@@ -269,6 +287,8 @@ class NormalForms:
         return Value(result.top, result.bottom, fact)
 
     def _identical(self, left: Node, right: Node) -> Fact:
+        if left == right:
+            return Fact("Eq.refl {}", left)
         p, q = self.value(left), self.value(right)
         if (p.top, p.bottom) != (q.top, q.bottom):
             raise StuckError("an exponent could not be split into atoms")
@@ -393,7 +413,7 @@ def _reduced(top: Poly, bottom: Poly, rule: Fact) -> Value:
     return Value(top, bottom, fact)
 
 
-def _signed(value: Value, sign: int) -> Fact:
+def with_sign(value: Value, sign: int) -> Fact:
     """The value's proof, with numerator and denominator both multiplied by `sign`."""
     if sign > 0:
         return value.fact

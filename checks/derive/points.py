@@ -7,7 +7,7 @@ from flint import arb, ctx, fmpq
 
 from bpverify.bridge.expressions.definitions import unfold, without_derivatives
 from bpverify.bridge.expressions.printing import to_text
-from bpverify.bridge.expressions.tree import Node, Relation, number
+from bpverify.bridge.expressions.tree import Node, Relation, number, walk
 
 Number = fmpq | arb
 PRECISION = 768
@@ -46,7 +46,17 @@ class Point:
         """Whether the relation holds, or None if the balls cannot tell."""
         if (sign := self.sign(relation.left - relation.right)) is None:
             return None
-        return {"=": sign == 0, "<": sign < 0, "!=": sign != 0}[relation.op]
+        return {"=": sign == 0, "<": sign < 0, "<=": sign <= 0, "!=": sign != 0}[relation.op]
+
+    def is_level(self, relation: Relation) -> bool:
+        """Whether the sides agree to hundreds of bits, so that they may be equal."""
+        gap, tiny = self.at(relation.left - relation.right), fmpq(1, 2 ** (PRECISION // 2))
+        return bool(gap < tiny and gap > -tiny)
+
+    def fingerprint(self, node: Node) -> str:
+        """Some digits of the value, the same for equal expressions."""
+        with ctx.workprec(PRECISION):
+            return str((arb(self.at(node)) + arb.pi()).str(60, radius=False))
 
     def text(self, node: Node, digits: int = 17) -> str:
         """The value as a short decimal or fraction, or else rounded to some digits."""
@@ -67,7 +77,7 @@ class Point:
         if not all(isinstance(arg, fmpq) or arg.is_finite() for arg in args):
             return arb.nan()
         if node.op == "diff":
-            return self.at(without_derivatives(node))
+            return [*map(self.at, walk(without_derivatives(node)))][-1]  # with no deep recursion
         if meaning := unfold(node):
             try:
                 return self.at(meaning)
@@ -92,6 +102,14 @@ def _apply(node: Node, x: Number, y: Number) -> Number:
             if y == 0:
                 raise UndefinedError(node, "divides by zero")
             return x / y
+        case "abs":
+            return x if x >= 0 else -x if x < 0 else arb(x).union(-arb(x))
+        case "min" | "max":
+            if x <= y or y <= x:
+                return x if (x <= y) == (node.op == "min") else y
+            return arb(x).union(arb(y))
+        case "sign":
+            return fmpq(1) if x > 0 else fmpq(-1) if x < 0 else arb.nan()
         case "exp":
             return fmpq(1) if x == 0 else arb(x).exp()
     if x <= 0:

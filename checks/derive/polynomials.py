@@ -1,6 +1,8 @@
 """Integer polynomials in the atoms. Variable 2i is the exponential of atom i, 2i + 1 the atom."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import groupby
 from math import prod
 
@@ -42,6 +44,18 @@ def terms(poly: Poly) -> Iterator[tuple[Monomial, int]]:
 
 def factored(poly: Poly) -> tuple[fmpz, list[tuple[Poly, int]]]:
     """The content, and each irreducible factor with its power."""
+    return _factored(_Keyed(str(poly), poly))
+
+
+@dataclass(frozen=True, slots=True)
+class _Keyed:
+    text: str
+    poly: Poly = field(compare=False)
+
+
+@lru_cache(maxsize=4096)
+def _factored(keyed: _Keyed) -> tuple[fmpz, list[tuple[Poly, int]]]:
+    poly = keyed.poly
     try:
         return poly.factor()
     except OverflowError:  # python-flint 0.9 cannot sort integer factors with large coefficients
@@ -83,12 +97,12 @@ def power(poly: Poly, exponent: int) -> Poly:
     return bounded(bounded(power(poly, exponent // 2) ** 2) * poly ** (exponent % 2))
 
 
-def evident(poly: Poly) -> bool:
-    """Lean's `evident true`: no term can be negative, and one is positive."""
+def evident(poly: Poly, strict: bool = True) -> bool:
+    """Lean's `evident`: no term can be negative, and if `strict`, one is positive."""
     if any(c < 0 for c in poly.coeffs()):
         return False
     plain = [[k for index, k in powers if index % 2] for powers, _ in terms(poly)]
-    return [] in plain and not any(k % 2 for each in plain for k in each)
+    return ([] in plain or not strict) and not any(k % 2 for each in plain for k in each)
 
 
 def to_horner(poly: Poly) -> str:

@@ -18,6 +18,18 @@ class Domain:
         return Domain(self.variables, self.real, self.assumptions + more)
 
 
+@dataclass(slots=True)
+class Effort:
+    """What a search may still spend. It counts terms and not seconds, so that runs repeat."""
+
+    left: int
+
+    def spend(self, amount: int) -> bool:
+        """Whether there was enough."""
+        self.left -= amount
+        return self.left >= 0
+
+
 class StuckError(Exception):
     """No proof was found. The message says where the search ended."""
 
@@ -28,6 +40,14 @@ class ConditionError(StuckError):
     def __init__(self, condition: Relation) -> None:
         super().__init__("a side condition is open")
         self.condition = condition
+
+
+class CaseError(StuckError):
+    """The proof needs two cases: `left ≤ right`, and `right < left`."""
+
+    def __init__(self, left: Node, right: Node) -> None:
+        super().__init__("it needs too many cases")
+        self.left, self.right = left, right
 
 
 class ContradictionError(Exception):

@@ -4,17 +4,19 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import TypeVar
 
-from bpverify.bridge.expressions.definitions import chain_rule, spell_out, unfold
-from bpverify.bridge.expressions.printing import lean_names, to_lean, to_text
-from bpverify.bridge.expressions.tree import ONE, ZERO, Node, Relation, call, variable, walk
+from bpverify.bridge.expressions.definitions import CORNERS, branches, chain_rule, spell_out, unfold
+from bpverify.bridge.expressions.printing import lean_names
+from bpverify.bridge.expressions.tree import ONE, ZERO, Node, Relation, call, variable
+from bpverify.checks.derive.claims import conjunction, theorem_text, with_conditions
 from bpverify.checks.derive.normal_form import NormalForms, RescaleError
+from bpverify.checks.derive.order import Order
 from bpverify.checks.derive.polynomials import Poly, coefficients, degrees, factored
 from bpverify.checks.derive.problem import (
+    CaseError,
     ConditionError,
     ContradictionError,
     Domain,
     StuckError,
-    sides,
 )
 from bpverify.checks.derive.readback import read_back
 from bpverify.checks.derive.script import Fact, Value, tactics
@@ -22,14 +24,22 @@ from bpverify.checks.derive.script import Fact, Value, tactics
 T = TypeVar("T")
 
 
-def attempt(domain: Domain, work: Callable[["Prover"], T], unknowns: tuple[str, ...] = ()) -> T:
-    """Do some work under the domain's assumptions, solved for the `unknowns` if any are named."""
-    roots: dict[Node, int] = {}
+def attempt(
+    domain: Domain,
+    work: Callable[["Prover"], T],
+    unknowns: tuple[str, ...] = (),
+    roots: dict[Node, int] | None = None,
+) -> T:
+    """Do some work under the domain's assumptions, solved for the `unknowns` if any are named.
+
+    `roots` is filled with the atoms of which a root was taken, and its order.
+    """
+    roots = {} if roots is None else roots
     while True:
         try:
             prover = Prover(domain, roots, unknowns)
-            for place, relation in enumerate(domain.assumptions, 1):
-                prover.assume(relation, Fact(f"assumption{place}"))
+            numbered = enumerate(domain.assumptions, 1)
+            _assume_all(prover, [(each, Fact(f"assumption{place}")) for place, each in numbered])
             return work(prover)
         except RescaleError:
             continue
@@ -37,12 +47,28 @@ def attempt(domain: Domain, work: Callable[["Prover"], T], unknowns: tuple[str, 
             raise StuckError("the expressions nest too deeply") from None
 
 
+def _assume_all(prover: "Prover", pending: list[tuple[Relation, Fact]]) -> None:
+    """An assumption with a corner waits for the later one that says which case it is."""
+    waiting, errors = [], []
+    for hypothesis in pending:
+        try:
+            prover.assume(*hypothesis)
+        except CaseError as error:
+            waiting.append(hypothesis)
+            errors.append(error)
+    if errors and len(waiting) == len(pending):
+        raise errors[0]
+    if errors:
+        _assume_all(prover, waiting)
+
+
 class Prover:
     """Normal forms under assumptions. An equation is used to replace one of its variables."""
 
     def __init__(self, domain: Domain, roots: dict[Node, int], unknowns: tuple[str, ...]) -> None:
         self.domain = domain
-        self.forms = NormalForms(domain.real, roots, self._special)
+        self.forms = NormalForms(domain.real, roots, self._special, self._below)
+        self.order = Order(self.forms, domain)
         self.solved: dict[str, tuple[Node, Fact]] = {}
         self.used: list[Relation] = []
         self._roots, self._unknowns = roots, unknowns
@@ -67,65 +93,46 @@ class Prover:
 
     def theorem(self, name: str, goals: tuple[Relation, ...]) -> str:
         """The Lean source that states and proves the goals, and that they are defined."""
-        claims = dict(self._side_conditions(*sides(goals)))
-        for goal in goals:
-            if not (fact := self.forms.equal(goal.left, goal.right)):
-                raise StuckError("the two sides have different normal forms")
-            claims[to_lean(goal, self._names)] = fact
-        proof = Fact("⟨" * (len(claims) > 1) + ", ".join(["{}"] * len(claims)), *claims.values())
-        proof.template += "⟩" * (len(claims) > 1)
-        ordered = sorted(self.domain.variables)
-        binders = [f"({self._names[each]} : K)" for each in ordered]
-        binders += [
-            f"({self._range(each).template} : Uncertain {self._names[each]})"
-            for each in ordered
-            if each not in self.domain.real
-        ]
-        binders += [
-            f"(assumption{place} : {to_lean(each, self._names)})"
-            for place, each in enumerate(self.domain.assumptions, 1)
-        ]
-        return "\n".join(
-            [
-                *(f"-- {to_text(goal)}" for goal in goals),
-                *(f"-- {new} is {old}" for old, new in self._names.items() if new != old),
-                f"theorem {name} {{K : Type}} [ExpField K] {' '.join(binders)} :",
-                "    " + " ∧\n    ".join(claims) + " := by",
-                *(f"  {line}" for line in tactics(self.forms.atoms, proof, self._names)),
-            ]
-        )
+        claims = with_conditions(goals)
+        proof = conjunction([*map(self.show, claims)])
+        return theorem_text(name, self.domain, claims, proof, self.forms.atoms)
 
-    def _side_conditions(self, *roots: Node) -> Iterator[tuple[str, Fact]]:
-        """What makes each operation defined. `sigmoid` and `softmax` always are."""
-        for node in walk(*roots):
-            if node.op == "num":
-                continue
-            if spelt := spell_out(node):
-                yield from self._side_conditions(spelt)
-            elif node.op == "div" and not node.args[1].value * (node.args[1].op == "num"):
-                yield self._claim("{1} ≠ 0", node), self.forms.nonzero(node.args[1])
-            elif node.op == "log":
-                yield self._claim("0 < {}", node), self.forms.positive(node.args[0])
-            elif node.op == "odds":
-                yield self._claim("1 - {} ≠ 0", node), self.forms.nonzero(ONE - node.args[0])
-            elif node.op == "logit":
-                yield self._claim("Uncertain {}", node), self.forms.uncertain(node.args[0])
-            elif node.op == "update":
-                yield self._claim("Poolable {} {}", node), self.forms.poolable(node)
-            elif node.op == "diff":
-                exists = Fact("{}.differentiable", self._derivative(node)[1])
-                yield self._claim("Differentiable (fun {1} : K => {0}) {1}", node), exists
-
-    def _claim(self, template: str, node: Node) -> str:
-        return template.format(*(to_lean(arg, self._names) for arg in node.args))
+    def show(self, claim: Node) -> Fact:
+        """A proof of one claim."""
+        x, y = claim.args[0], claim.args[-1]
+        match claim.op:
+            case "=":
+                if not (fact := self.forms.equal(x, y) or self.order.between(x, y)):
+                    raise StuckError("the two sides have different normal forms")
+                return fact
+            case "!=" if y == ZERO:
+                return self.forms.nonzero(x)
+            case "!=":
+                return Fact("ne_of_sub_ne_zero {}", self.forms.nonzero(x - y))
+            case "Positive":
+                return self.forms.positive(x)
+            case "Uncertain":
+                return self.forms.uncertain(x)
+            case "Poolable":
+                return self.forms.poolable(call("update", x, y))
+            case "Differentiable":
+                return Fact("{}.differentiable", self._derivative(call("diff", x, y))[1])
+        return self.order.show(x, y, claim.op == "<")
 
     def _range(self, name: str) -> Fact:
         return Fact(f"range_{self._names[name]}")
+
+    def _below(self, left: Node, right: Node) -> Fact | None:
+        return self.order.side_condition(left, right)
 
     def _special(self, node: Node) -> Value | None:
         if node.op == "diff":
             meaning, rule = self._derivative(node)
             law = Fact("{}.deriv_eq", rule)
+        elif node.op in CORNERS and not spell_out(node):
+            is_below, fact = self.order.side(*branches(node)[:2], strict=False)
+            meaning = branches(node)[2 if is_below else 3]
+            law = Fact(f"{node.op}_of_{'le' if is_below else 'ge'} {{}}", fact)
         elif node.name in self.solved:
             meaning, law = self.solved[node.name]
         else:
@@ -147,17 +154,14 @@ class Prover:
                 return self._through_inner(part, by, rule)
             if meaning := unfold(part):
                 return rule(meaning)
-            facts: list[Fact | int] = [rule(arg)[1] for arg in part.args]
-            if part.op == "div":
-                facts.append(self.forms.nonzero(part.args[1]))
-            elif part.op == "log":
-                facts.append(self.forms.positive(part.args[0]))
-            elif part.op == "pow":
-                if not part.args[1].value:
-                    return ZERO, Fact("HasDeriv.pow_zero {}", facts[0])
-                facts[1] = int(part.args[1].value) - 1
-            slope = chain_rule(part, lambda arg: rule(arg)[0])
-            return slope, Fact(f"HasDeriv.{part.op}" + " {}" * len(facts), *facts)
+            if part.op in CORNERS:
+                x, y, below, above = branches(part)
+                self.forms.nonzero(x - y)
+                is_below, apart = self.order.side(x, y, strict=True)
+                facts = [*(rule(arg)[1] for arg in part.args), apart]
+                law = f"HasDeriv.{part.op}_of_{'lt' if is_below else 'gt'}" + " {}" * len(facts)
+                return rule(below if is_below else above)[0], Fact(law, *facts)
+            return differentiated(part, rule, self.show)
 
         if node not in self._derivatives:
             self._derivatives[node] = rule(body)
@@ -184,12 +188,14 @@ class Prover:
         if relation.op == "=" and self._eliminate(relation, fact):
             self.used.append(relation)
         else:
-            self._kept.append((relation, fact))
             self._learn(relation, fact)
+            self._kept.append((relation, fact))
 
     def _learn(self, relation: Relation, fact: Fact) -> None:
         left, right, forms = relation.left, relation.right, self.forms
-        gap = forms.value(right - left if relation.op == "<" else left - right)
+        gap = forms.value(right - left if "<" in relation.op else left - right)
+        if "<" in relation.op:
+            self.order.assumed.append((relation, fact))
         if relation.op == "=":
             if forms.signs.nonzero(gap.top):
                 raise ContradictionError(relation)
@@ -197,11 +203,11 @@ class Prover:
                 forms.nulls.append((gap.top, Fact("{}.null {}", gap.fact, fact)))
             return
         sign = forms.signs.sign(gap.top * gap.bottom)
-        if not gap.top or (relation.op == "<" and sign and sign[0] < 0):
+        if (sign and sign[0] < 0 and "<" in relation.op) or (not gap.top and relation.op != "<="):
             raise ContradictionError(relation)
         if relation.op == "<":
             forms.learn_positive(right - left, Fact("sub_pos_of {}", fact))
-        else:
+        elif relation.op == "!=":
             nonzero = Fact("{}.nonzero (sub_ne_zero_of {})", gap.fact, fact)
             forms.signs.learn_nonzero(gap.top, nonzero)
 
@@ -272,8 +278,26 @@ class Prover:
             self._kept.append((Relation(ZERO, "<", variable(name)), Fact("{}.1", inside)))
             self._kept.append((Relation(variable(name), "<", ONE), Fact("{}.2", inside)))
         self.forms.forget({*self.solved})
+        self.order = Order(self.forms, self.domain)
         for kept in self._kept:
             self._learn(*kept)
+
+
+def differentiated(
+    part: Node, rule: Callable[[Node], tuple[Node, Fact]], show: Callable[[Node], Fact]
+) -> tuple[Node, Fact]:
+    """The slope of a smooth basic operation, with its proof, from those of its operands."""
+    facts: list[Fact | int] = [rule(arg)[1] for arg in part.args]
+    if part.op == "div":
+        facts.append(show(call("!=", part.args[1], ZERO)))
+    elif part.op == "log":
+        facts.append(show(call("Positive", *part.args)))
+    elif part.op == "pow":
+        if not part.args[1].value:
+            return ZERO, Fact("HasDeriv.pow_zero {}", facts[0])
+        facts[1] = int(part.args[1].value) - 1
+    slope = chain_rule(part, lambda arg: rule(arg)[0])
+    return slope, Fact(f"HasDeriv.{part.op}" + " {}" * len(facts), *facts)
 
 
 def _consequences(equation: Relation, fact: Fact) -> Iterator[tuple[Node, Node, Fact]]:

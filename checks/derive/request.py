@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bpverify.bridge.expressions.definitions import spell_out
-from bpverify.bridge.expressions.parser import parse
+from bpverify.bridge.expressions.parser import STATEMENT_FUNCTIONS, parse
 from bpverify.bridge.expressions.printing import to_text
-from bpverify.bridge.expressions.tree import Node, Relation, walk
+from bpverify.bridge.expressions.tree import DOTS, Node, Relation, walk
+from bpverify.checks.derive.lists import Folded, has_lists
 from bpverify.checks.derive.problem import Domain, sides
 from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath
@@ -17,6 +18,7 @@ from bpverify.core.limits import Limit
 
 VARIABLES = Limit(32, "variables")
 ASSUMPTIONS = Limit(32, "assumptions")
+LISTS = Limit(3, "lists and counts")
 STATEMENTS = Limit(2000, "statements")
 FILE = Limit(1_000_000, "bytes")
 
@@ -26,7 +28,7 @@ _CLAUSE = re.compile(r"\s*(real|assume|solve)\s+(.*)", re.I | re.S)
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """An expression to simplify, or equations to prove or to solve for `unknowns`."""
+    """An expression to simplify, or relations to prove, or equations to solve for `unknowns`."""
 
     subject: Node | tuple[Relation, ...]
     domain: Domain
@@ -35,13 +37,18 @@ class Request:
 
     @property
     def goals(self) -> tuple[Relation, ...]:
-        """The equations, if there are any."""
+        """The relations, if there are any."""
         return () if isinstance(self.subject, Node) else self.subject
 
     @property
     def expressions(self) -> list[Node]:
         """All that must be defined."""
         return [self.subject] if isinstance(self.subject, Node) else sides(self.subject)
+
+    @property
+    def has_lists(self) -> bool:
+        """Whether it speaks of any number of terms."""
+        return has_lists(*self.expressions, *sides(self.domain.assumptions))
 
     @property
     def text(self) -> str:
@@ -67,7 +74,7 @@ def read_request(line: str, real: Texts, assume: Texts, solve: Texts, place: str
             if not (found := _CLAUSE.fullmatch(clause)):
                 raise InputError(f"after ; expected real, assume or solve, not {clause[:60]!r}")
             given[found[1].lower()].append(found[2])
-        subject = parse(statement)
+        subject = parse(statement, STATEMENT_FUNCTIONS)
         ASSUMPTIONS.check(len(given["assume"]), "the statement")
         assumptions = tuple(each for text in given["assume"] for each in _assumption(text))
         ASSUMPTIONS.check(len(assumptions), "the statement")
@@ -77,14 +84,27 @@ def read_request(line: str, real: Texts, assume: Texts, solve: Texts, place: str
             spell_out(node)  # refuses a power past the limit
         variables = frozenset[str]().union(*(n.variables for n in own + sides(assumptions)))
         VARIABLES.check(len(variables), "the statement")
-        if not isinstance(subject, Node) and any(each.op != "=" for each in subject):
-            raise InputError("only equations can be derived; an inequality can be an assumption")
+        lists = {name + DOTS for name in reals} & variables
+        reals = frozenset(n for n in reals if n in variables or n + DOTS not in lists) | lists
+        if unknowns and not isinstance(subject, Node) and any(each.op != "=" for each in subject):
+            raise InputError("only equations can be solved: write ==, or drop solve to prove this")
         if unknowns and isinstance(subject, Node):
             raise InputError("solving needs an equation, such as update(a, x) == b")
         for name in unknowns:
             if not any(name in node.variables for node in own):
                 raise InputError(f"cannot solve for {name}: it is not in the equation")
-        return Request(subject, Domain(variables, reals, assumptions), unknowns, place)
+        request = Request(subject, Domain(variables, reals, assumptions), unknowns, place)
+        if request.has_lists:
+            _check_lists(request)
+        return request
+
+
+def _check_lists(request: Request) -> None:
+    if not request.goals:
+        raise InputError("a list needs a comparison, as in odds(update(p...)) == prod(odds(p...))")
+    if request.unknowns:
+        raise InputError("solve cannot take a list: write out its members")
+    LISTS.check(len(Folded(request.domain, request.goals).sources), "the statement")
 
 
 def read_lines(path: StrPath) -> list[tuple[str, str]]:
@@ -108,15 +128,15 @@ def listed(texts: Texts) -> list[str]:
 
 
 def _assumption(text: str) -> tuple[Relation, ...]:
-    parsed = parse(text)
+    parsed = parse(text, STATEMENT_FUNCTIONS)
     if isinstance(parsed, Node):
-        raise InputError(f"the assumption {text!r} needs =, <, > or !=")
+        raise InputError(f"the assumption {text!r} needs =, !=, <, <=, > or >=")
     return parsed
 
 
 def _names(texts: list[str]) -> tuple[str, ...]:
     names = [name for text in texts for name in text.replace(",", " ").split()]
     for name in names:
-        if not isinstance(node := parse(name), Node) or node.name != name:
+        if not isinstance(node := parse(name, STATEMENT_FUNCTIONS), Node) or node.name != name:
             raise InputError(f"{name!r} is not the name of a variable")
     return tuple(dict.fromkeys(names))

@@ -1,14 +1,16 @@
 """Points of the domain: one to show that it is not empty, and those that refute a claim."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import islice, product
+from itertools import chain, islice, product
 
+from bpverify.bridge.expressions.definitions import conditions
 from bpverify.bridge.expressions.printing import to_text
 from bpverify.bridge.expressions.tree import ONE, ZERO, Node, Relation, number, variable
+from bpverify.checks.derive.clouds import sample
 from bpverify.checks.derive.points import Point, UndefinedError
 from bpverify.checks.derive.problem import ContradictionError, Domain, StuckError
 from bpverify.checks.derive.prover import attempt
@@ -29,8 +31,10 @@ class Refutation:
     undefined: Node | None = None
 
 
-def points(domain: Domain, seed: int, unknowns: tuple[str, ...] = ()) -> Iterator[Point]:
-    """Points that meet every assumption for certain, the simplest first.
+def points(
+    domain: Domain, seed: int, unknowns: tuple[str, ...] = (), *, generic: bool = False
+) -> Iterator[Point]:
+    """Points that meet every assumption for certain, the simplest first unless `generic`.
 
     An equation that was solved for a variable holds by construction, and its ball must agree.
     Every other assumption, and every range, is decided by the balls alone.
@@ -47,13 +51,10 @@ def points(domain: Domain, seed: int, unknowns: tuple[str, ...] = ()) -> Iterato
                 ),
                 unknowns,
             )
-    ranges = [
-        relation
-        for name in solved.keys() - domain.real
-        for relation in (Relation(ZERO, "<", variable(name)), Relation(variable(name), "<", ONE))
-    ]
+    ranges = [*_ranges(domain.variables - domain.real)]
     free = sorted(domain.variables - solved.keys())
-    for values in _samples([name in domain.real for name in free], seed):
+    simple = _samples([name in domain.real for name in free], seed)
+    for values in chain(() if generic else simple, _from_cloud(domain, free), simple):
         point = Point({**dict(zip(free, map(number, values), strict=True)), **solved})
         with suppress(UndefinedError):
             if all(point.sign(value * ZERO) == 0 for value in solved.values()) and all(
@@ -61,6 +62,27 @@ def points(domain: Domain, seed: int, unknowns: tuple[str, ...] = ()) -> Iterato
                 for each in (*ranges, *domain.assumptions)
             ):
                 yield point
+
+
+def lies_in(domain: Domain, point: Point) -> bool:
+    """Whether the balls show that a point meets the ranges and the assumptions."""
+    with suppress(UndefinedError):
+        return all(
+            map(point.satisfies, (*_ranges(domain.variables - domain.real), *domain.assumptions))
+        )
+    return False
+
+
+def _ranges(beliefs: Iterable[str]) -> Iterator[Relation]:
+    for belief in map(variable, beliefs):
+        yield from (Relation(ZERO, "<", belief), Relation(belief, "<", ONE))
+
+
+def _from_cloud(domain: Domain, free: list[str]) -> Iterator[tuple[Fraction, ...]]:
+    """Some of the many samples in floats, which find narrower domains than the decimals do."""
+    cloud = sample(domain)
+    for place in range(min(cloud.size, 8) if free else 0):
+        yield tuple(Fraction(f"{cloud.columns[name][place]:.6g}") for name in free)
 
 
 def _samples(real: list[bool], seed: int) -> Iterator[tuple[Fraction, ...]]:
@@ -94,8 +116,8 @@ def refute(point: Point, expressions: list[Node], goals: tuple[Relation, ...]) -
         return Refutation(point, f"{to_text(error.node)} {error.cause}", error.node)
     for goal in goals:
         if point.satisfies(goal) is False:
-            left, right = point.text(goal.left), point.text(goal.right)
-            gap = point.text(goal.left - goal.right, 3)
+            first, _, second = goal.typed
+            left, right, gap = point.text(first), point.text(second), point.text(first - second, 3)
             return Refutation(point, f"left = {left}, right = {right}, left - right = {gap}")
     return None
 
@@ -109,7 +131,7 @@ def find_undefined(
         for point in islice(points(boundary, seed), 20):
             if found := refute(point, expressions, ()):
                 return found
-    if domain.assumptions or condition.op != "!=":
+    if domain.assumptions or condition.op != "!=" or condition not in conditions(*expressions):
         return None
     # The domain is a box, so a denominator that changes sign is zero or undefined on the way.
     ends: dict[int | None, Point] = {}

@@ -97,8 +97,28 @@ _LOG_ODDS: dict[str, Rule] = {
 }
 _DEFINITIONS: dict[str, Rule] = {
     f"definition of {name}": _definition(name)
-    for name in ("softmax", "update", "sigmoid", "logit", "odds")
+    for name in (
+        *("parity", "logsumexp", "softplus", "atanh", "tanh"),
+        *("softmax", "update", "sigmoid", "logit", "odds"),
+    )
 }
+
+
+def narrate(prover: Prover, goals: tuple[Relation, ...]) -> list[Step]:
+    """Steps for goals that are proved: equal forms, or the factors of an inequality's gap."""
+    steps = []
+    for goal in goals:
+        with suppress(StuckError, RecursionError):
+            steps += explain(prover, goal) if goal.op == "=" else _explain_gap(prover, goal)
+    return steps
+
+
+def _explain_gap(prover: Prover, goal: Relation) -> list[Step]:
+    steps = [Step.of("to show", goal)]
+    if (gap := prover.simplest(goal.right - goal.left)).size <= _LARGEST_SHOWN:
+        rule = "subtract and factor; a certificate gives the sign"
+        steps.append(Step.of(rule, Relation(ZERO, goal.op, gap, goal.flipped)))
+    return steps
 
 
 def explain(prover: Prover, goal: Relation) -> list[Step]:

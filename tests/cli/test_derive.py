@@ -58,7 +58,7 @@ def test_a_bad_file(cli, tmp_path, content, cause):
     [
         ([], "give one of"),
         (["a +* b"], "\n  a +* b\n     ^"),
-        (["a < 1"], "only equations"),
+        (["a < 1", "--solve", "a"], "only equations"),
         (["a == a", "--real", "x"], "not in the statement"),
         (["a == a", "--solve", "x"], "not in the equation"),
         (["a == a", "--assume", "a"], "needs ="),

@@ -1,10 +1,12 @@
 import BPVerify.Algebra.Sum
 import BPVerify.Belief.Defs
+import BPVerify.Stack.Block
 
 /-!
 # What the statements of `bpverify derive` mean
 
-Beside `updateBelief`, `odds`, `logit` and `sigmoid`, a statement uses only these definitions.
+Beside `updateBelief`, `odds`, `logit`, `sigmoid`, `softplus` and `|x|`, a statement uses only
+these definitions.
 -/
 
 namespace BPVerify.Derive
@@ -16,6 +18,31 @@ def Poolable (a b : K) : Prop := a * b + (1 - a) * (1 - b) ≠ 0
 
 /-- Entry `i` of the softmax of a list of scores. -/
 def softmaxAt (scores : List K) (i : Nat) : K := exp (scores.getD i 0) / sum scores exp
+
+/-- The hyperbolic tangent. -/
+def tanh (x : K) : K := (exp (2 * x) - 1) / (exp (2 * x) + 1)
+
+/-- The inverse of `tanh`, for `x` between -1 and 1. -/
+def atanh (x : K) : K := log ((1 + x) / (1 - x)) / 2
+
+/-- The smooth maximum of a list of scores, which is not empty. -/
+def logSumExp (scores : List K) : K := log (sum scores exp)
+
+/-- The check-node rule: the log-odds that two independent bits agree, from the log-odds of each. -/
+def parity (x y : K) : K := log ((1 + exp (x + y)) / (exp x + exp y))
+
+/-- The lesser of two numbers. -/
+def lesser (x y : K) : K := if x ≤ y then x else y
+
+/-- The greater of two numbers. -/
+def greater (x y : K) : K := if x ≤ y then y else x
+
+/-- The belief after pooling `f i` for each `i` of a list. No evidence leaves even odds. -/
+def pooled {ι : Type} (l : List ι) (f : ι → K) : K :=
+  l.foldr (fun i rest => updateBelief (f i) rest) (1 / 2)
+
+/-- A whole number in the field, as a sum of ones. -/
+def count (n : Nat) : K := sum (List.replicate n ()) fun _ => 1
 
 /-- `P` holds at all points close enough to `x`, apart from `x` itself. -/
 def Near (x : K) (P : K → Prop) : Prop := ∃ δ : K, 0 < δ ∧ ∀ y, y ≠ x → |y - x| < δ → P y

@@ -83,7 +83,7 @@ theorem value_eq (us : List K) (h : same e f = true) : value us e = value us f :
   simp only [same, Poly.beq'_eq, Expr.toPoly_k_eq_toPoly] at h
   rw [value, value, ← Expr.denote_toPoly, h, Expr.denote_toPoly]
 
-private theorem evident_sound (us : List K) (strict : Bool) (h : evident strict e = true) :
+theorem evident_sound (us : List K) (strict : Bool) (h : evident strict e = true) :
     0 ≤ value us e ∧ (strict = true → 0 < value us e) := by
   induction e generalizing strict with
   | num k =>

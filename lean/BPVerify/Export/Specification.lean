@@ -1,3 +1,4 @@
+import BPVerify.Derive.Export
 import BPVerify.Export.Formulas
 import BPVerify.Export.Json
 import BPVerify.Export.Softmax
@@ -26,6 +27,10 @@ def formulas : Json := json% {
   sigmoid: $(Formula.sigmoid.json ``Formula.eval_sigmoid),
   logit: $(Formula.logit.json ``Formula.eval_logit),
   odds: $(Formula.odds.json ``Formula.eval_odds),
+  tanh: $(Derive.tanhFormula.json ``Derive.eval_tanhFormula),
+  atanh: $(Derive.atanhFormula.json ``Derive.eval_atanhFormula),
+  logSumExp: $(Derive.logSumExpFormula.json ``Derive.eval_logSumExpFormula),
+  parity: $(Derive.parityFormula.json ``Derive.eval_parityFormula),
   ffn: $(Formula.ffn.json ``Formula.eval_ffn),
   softmaxError: $(Formula.softmaxError.json ``Formula.eval_softmaxError),
   andBelief: $(Formula.andBelief.json ``Formula.eval_andBelief),

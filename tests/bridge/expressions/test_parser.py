@@ -49,6 +49,8 @@ def test_spellings():
     assert parse("σ(a)·updateBelief(a, b)**2 = a − 1") == parse("sigmoid(a)*update(a,b)^2 == a-1")
     assert parse("softmax([a, b])[0]") == parse("softmax(a, b)") != parse("softmax(a, b)[1]")
     assert parse("0 < x < 1") == parse("x > 0 and 1 > x")
+    assert parse("0 ≤ x <= 1") == parse("x >= 0, 1 ≥ x") != parse("0 < x < 1")
+    assert parse("tanh * max").variables == {"tanh", "max"}
     assert parse("0.1").value == Fraction(1, 10)
 
 
@@ -63,7 +65,9 @@ def test_spellings():
         ("logit(a, b)", 1, "takes 1"),
         ("diff(a, 2)", 1, "must be a variable"),
         ("softmax(a, b)[2]", 15, "0 to 1"),
-        ("tanh(a)", 1, "unknown function"),
+        ("relu(a)", 1, "unknown function"),
+        ("|a|", 1, "write abs"),
+        ("logit(p...)", 7, "a list cannot"),
         ("__import__('os')", 12, "unexpected"),
         ("a -/ #eval 1", 4, "unexpected"),
     ],

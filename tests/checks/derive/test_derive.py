@@ -39,6 +39,12 @@ def test_random_identities_are_proved_by_steps_that_sympy_confirms():
         assert abs(sympy.N(value(line.left - line.right, point), 30)) < 1e-20
 
 
+def test_roots_inside_logarithms_are_proved_part_by_part():
+    results = derive_all([true_statement(seed, None, True) for seed in (4, 13)]).results
+    assert [result.verdict for result in results] == ["proved"] * 2
+    assert "a lemma: these parts are equal" in [step.rule for step in results[0].steps]
+
+
 def test_near_misses_get_counterexamples_that_sympy_confirms():
     results = derive_all([near_miss(seed) for seed in range(40)]).results
     assert {result.verdict for result in results} == {"refuted"}
@@ -132,7 +138,7 @@ def test_an_equation_that_we_cannot_solve_is_undecided(statement):
 @pytest.mark.parametrize("bluff", ["rfl", "sorry"])
 def test_only_lean_can_say_proved(monkeypatch, bluff):
     monkeypatch.setattr(NormalForms, "equal", lambda *_: Fact("id {}", Fact(bluff)))
-    monkeypatch.setattr("bpverify.checks.derive.drafts.explain", lambda *_: [])
+    monkeypatch.setattr("bpverify.checks.derive.drafts.narrate", lambda *_, **__: [])
     result = derive("a + b == b + a")
     assert result.verdict == "undecided"
     assert "Lean rejected" in result.findings[0].text
