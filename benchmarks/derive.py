@@ -3,6 +3,7 @@
 Run `python -m benchmarks.derive [rates] [whole] [inequalities] [speed] [rivals]` from the checkout.
 """
 
+import os
 import resource
 import statistics
 import subprocess
@@ -16,8 +17,9 @@ import bpverify
 from benchmarks.identities import near_miss, true_statement
 from benchmarks.inequalities import false_inequality, true_inequality
 
-SEEDS = range(7000, 7200)
-"""The prover was tuned on seeds below 1,000."""
+_FIRST, _COUNT = (int(os.environ.get(*each)) for each in (("FIRST_SEED", 9000), ("SEEDS", 200)))
+SEEDS = range(_FIRST, _FIRST + _COUNT)
+"""The prover was tuned on seeds below 8,000."""
 
 SETS: dict[str, Callable[[int], str]] = {
     "true identities": true_statement,

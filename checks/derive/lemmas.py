@@ -37,7 +37,7 @@ class Lemma:
         ordered = sorted(self.domain.variables)
         inside = [ranges[name] for name in ordered if name not in self.domain.real]
         parts = [*(values[name] for name in ordered), *inside, *assumed]
-        return Fact(f"{self.name} (K := K)" + " {}" * len(parts), *parts)
+        return Fact(f"({self.name} (K := K)" + " {}" * len(parts) + ")", *parts)
 
     def inline(
         self, names: Mapping[str, str], ranges: Mapping[str, Fact], assumed: Sequence[Fact]
@@ -45,7 +45,7 @@ class Lemma:
         """The same as Lean text, for use under a binder. The facts must be plain terms."""
         fact = self.at(names, ranges, assumed)
         parts = (part.template if isinstance(part, Fact) else part for part in fact.parts)
-        return f"({fact.template.format(*parts)})"
+        return fact.template.format(*parts)
 
 
 class Book:

@@ -232,14 +232,10 @@ class _Parts:
     def _differentiate(self, node: Node) -> Slope:
         """The chain rule, down to parts that equal the body of a derivative in the claims."""
         body, by = node.args
-        others = [n.args[0] for n in walk(*self._claims) if n.op == "diff" and n.args[1] == by]
-        twins = {self._signature(each): each for each in sorted(others, key=lambda n: -n.size)}
-        twins.pop(None, None)
-        inner = [part for part in walk(*body.args) if self._signature(part) in twins]
+        twins = self._opaque_bodies(by)
 
         def stop(part: Node) -> Slope | None:
-            twin = twins.get(self._signature(part))
-            if not twin or (part == body == twin and inner):
+            if not (twin := twins.get(self._signature(part))):
                 return None
             found = self._slope(twin, by, None)
             if twin == part:
@@ -256,6 +252,19 @@ class _Parts:
             return found[0], Fact(template, head, name, part, found[1], bound, applied)
 
         return self._slope(body, by, stop)
+
+    def _opaque_bodies(self, by: Node) -> dict[tuple[str, ...] | None, Node]:
+        """The bodies whose slope is left as `diff`. A body that holds one of these is not one."""
+        bodies = [n.args[0] for n in walk(*self._claims[-1:]) if n.op == "diff" and n.args[1] == by]
+        twins = {self._signature(each): each for each in reversed(bodies)}
+        twins.pop(None, None)
+        held: set[tuple[str, ...] | None] = set()
+        for own, body in [(self._signature(each), each) for each in bodies]:
+            inner = {*map(self._signature, walk(*body.args))} & twins.keys() - {own}
+            if inner and own not in held:
+                held |= inner
+                twins.pop(own, None)
+        return twins
 
     def _slope(self, body: Node, by: Node, stop: Callable[[Node], Slope | None] | None) -> Slope:
         """Without `stop`, only that the derivative exists: each part's slope is left as `diff`."""
