@@ -37,6 +37,9 @@ def verify(
     length: Annotated[
         int | None, typer.Option(help="For a hidden Markov model: the number of tokens.")
     ] = None,
+    rounds: Annotated[
+        int | None, typer.Option(help="For a network: hold the model to so many rounds of BP.")
+    ] = None,
     observe: Annotated[
         list[str] | None,
         typer.Option(
@@ -91,6 +94,7 @@ def verify(
         task=task,
         model=model,
         length=length,
+        rounds=rounds,
         observe=observe,
         query=query,
         tolerance=tolerance,

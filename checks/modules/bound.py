@@ -151,10 +151,8 @@ def build_bounder(
             enclosable = capture_program(reference, sampler(torch.float64), deadline, folded=True)
         except (CaptureError, UnsupportedError) as error:
             raise UnsupportedError(f"the reference ({error})") from error
-    elif isinstance(reference, Formulas):
-        enclosable = reference
     else:
-        raise UnsupportedError("this kind of reference")
+        enclosable = reference.as_formulas()
     low, high = domain.ranges()
     return Bounder(
         program=program,

@@ -20,6 +20,7 @@ from bpverify.core.progress import stage
 from bpverify.core.resumable import Journal, fingerprint, resumable
 from bpverify.models.capture.graph import CaptureError
 from bpverify.models.tasks.domain import in_round_numbers
+from bpverify.models.tasks.references import Code
 
 MOST_REALS, MOST_CASES = 32, 100_000
 
@@ -33,7 +34,9 @@ class ModuleBounding(Engine):
 
     def misfit(self, subject: Subject) -> str | None:
         """Its time grows exponentially with the real inputs."""
-        domain = subject.model.task.domain
+        domain, reference = subject.model.task.domain, subject.model.task.expected
+        if not reference.has_formulas and not isinstance(reference, Code):
+            return ""
         if len(domain.box) > MOST_REALS:
             return (
                 f"{len(domain.box)} real inputs are more than the {MOST_REALS} that bounds can take"

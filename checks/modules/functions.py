@@ -105,6 +105,12 @@ def power(exponent: float) -> Smooth:
     return Smooth(lambda x: x.pow(exponent), third)
 
 
+def _atanh_third(lo: Tensor, hi: Tensor) -> Tensor:
+    """(2 + 6x²) / (1 − x²)³, which grows with |x|."""
+    x = hi.maximum(-lo)
+    return ((2 + 6 * x**2) / ((1 - x) * (1 + x)) ** 3).where(x < 1, math.nan)
+
+
 exp = Smooth(torch.exp, lambda lo, hi: hi.exp())
 log = Smooth(torch.log, lambda lo, hi: (2 / lo**3).where(lo > 0, math.nan))
 # σ‴ = σ′·(1 − 6σ′), where 0 < σ′ ≤ min(¼, exp(−|x|)).
@@ -113,6 +119,11 @@ sigmoid = Smooth(torch.sigmoid, _decaying(0.125, 1, 1))
 tanh = Smooth(torch.tanh, _decaying(2, 16, 2), absolute=True)
 # erf‴ = (4/√π)(2x² − 1)·exp(−x²) peaks at 0, at 2.257. Times exp(2|x|) it peaks at 18.0.
 erf = Smooth(torch.erf, _decaying(2.26, 30, 2), absolute=True)
+# softplus‴ = σ″ = σ′·(1 − 2σ), which peaks at 1 / (6√3) = 0.09623, and is below σ′.
+softplus = Smooth(
+    lambda x: torch.logaddexp(x, x.new_zeros(())), _decaying(0.0963, 1, 1), absolute=True
+)
+atanh = Smooth(torch.atanh, _atanh_third, absolute=True)
 sin = Smooth(torch.sin, _decaying(1, 1, 0), dip=None)
 cos = Smooth(torch.cos, _decaying(1, 1, 0), dip=None)
 # (xσ)‴ = 3σ″ + xσ‴ peaks at 0.308, and is below (3 + |x|)·exp(−|x|). The least value is −0.2785.

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from bpverify.checks.modules import message_rules as message_rules  # it registers its rules
 from bpverify.checks.modules.forms import Basis, Form, keep_largest_symbols
 from bpverify.checks.modules.movement import MOVES, move
 from bpverify.checks.modules.rules import RULES, UnsupportedError

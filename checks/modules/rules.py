@@ -31,11 +31,14 @@ class UnsupportedError(Exception):
 
 
 def bound_rule(*operations: object) -> Callable[[Rule], Rule]:
-    """Register a rule for operations such as `torch.ops.aten.softplus`. It must be sound."""
+    """Register a rule for operations such as `torch.ops.aten.expm1`. It must be sound."""
 
     def register(rule: Rule) -> Rule:
         for operation in operations:
-            RULES[str(getattr(operation, "overloadpacket", operation))] = rule
+            name = str(getattr(operation, "overloadpacket", operation))
+            # Ours may be imported after a user has registered a rule, which must stay.
+            if name not in RULES or not rule.__module__.startswith("bpverify."):
+                RULES[name] = rule
         return rule
 
     return register

@@ -10,7 +10,7 @@ from bpverify.checks.verify.outcome import AtLength, MeanError, MechanismEvidenc
 from bpverify.core.result import Finding, Verdict
 
 _INPUT_CHARACTERS = 400
-_LENGTHS_LISTED = 32
+_LENGTHS_LISTED, _INPUTS_LISTED, _MESSAGES_LISTED = 32, 32, 3
 _FLOAT64_DIGITS = 17
 
 
@@ -68,16 +68,21 @@ def findings(
     yield Finding("Error", f"{worst.error:.3g} found; {bound} over {domain}", ok)
     if subject.source:
         yield Finding("Judged", subject.source)
-    rounding = {Method.BOUNDED: ", rounding included", Method.ENUMERATED: ", and in float64"}
-    covered = rounding.get(evidence.method, "") * (upper is not None)
+    rounding = ", and in float64" if evidence.method == Method.ENUMERATED else ", rounding included"
+    covered = rounding * (upper is not None)
     yield Finding("Precision", f"judged in {model.precision}{covered}")
     yield Finding(
         "Counterexample" if verdict == Verdict.REFUTED else "Worst input",
         f"{worst.name} is {worst.output:.6f}, and should be {worst.expected:.6f}",
     )
-    for name, value in worst.inputs.items():
+    for name, value in [*worst.inputs.items()][:_INPUTS_LISTED]:
         text = json.dumps(value)
         yield Finding("", f"{name} {text if len(text) < _INPUT_CHARACTERS else 'in --json'}")
+    if len(worst.inputs) > _INPUTS_LISTED:
+        yield Finding("", f"and {len(worst.inputs) - _INPUTS_LISTED:,} more, in --json")
+    for each in (evidence.messages or ())[:_MESSAGES_LISTED]:
+        step = f"{each.edge} in round {each.round} is within {rounded_up(each.error)} of BP's step"
+        yield Finding("Message", f"{step}, in log-odds")
     if evidence.region:
         yield Finding("Region", _region(evidence.region))
     if evidence.mean_error:

@@ -41,6 +41,7 @@ def verify(
     task: str | StrPath | Task | None = None,
     model: Model | None = None,
     length: int | None = None,
+    rounds: int | None = None,
     observe: Sequence[str] | None = None,
     query: Sequence[str] | None = None,
     tolerance: float | None = None,
@@ -66,7 +67,8 @@ def verify(
     that factor, and needs no tolerance. Raises InputError for what cannot be read.
 
     `task` is gather-update by default. A process's file takes a `length`, and a network's file may
-    take variables to `observe` and to `query`. `model` gives the architecture of stored weights,
+    take `rounds` of BP, or variables to `observe` and to `query`.
+    `model` gives the architecture of stored weights,
     `key` chooses among several models in one checkpoint, and `ranges` narrows or fixes inputs.
     `parts` names the submodules of a user's own gather-update layer, and `mechanism` gathers
     evidence on the inside of any other. A live module is verified in eval mode, and left as it was.
@@ -80,6 +82,7 @@ def verify(
             task=task,
             model=model,
             length=length,
+            rounds=rounds,
             observe=observe,
             query=query,
             ranges=ranges,

@@ -19,6 +19,7 @@ class Method(StrEnum):
 
     BOUNDED = "bounded"
     ENUMERATED = "enumerated"
+    COMPOSED = "composed"
     SEARCHED = "searched"
 
 
@@ -89,6 +90,34 @@ class MechanismEvidence:
     geometry: Geometry | None = field(default=None, metadata=UNSERIALISED, repr=False)
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MessageError:
+    """A proven bound, in log-odds, on how far one message is from BP's step on the same inputs."""
+
+    edge: str  # such as "a → b", or "a, b → c" from a factor of three
+    round: int
+    error: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RuleSample:
+    """The message on one edge, in log-odds, as its sender's log-odds vary."""
+
+    edge: str
+    incoming: list[float]
+    learned: list[float]
+    exact: list[float]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MessagePicture:
+    """Where the error of a model that passes messages arises, and how it grows."""
+
+    links: Sequence[tuple[str, str, float]]  # sender, receiver, and the worst step's error
+    by_round: Sequence[tuple[int, float, float]]  # the worst step's error, and the worst so far
+    rule: RuleSample | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class WeightMatch:
     """Whether the weights are BP's; None if they have no such reading. Engines add the parts."""
@@ -117,9 +146,11 @@ class Observed:
     by_length: tuple[AtLength, ...] | None = None
     mean_error: MeanError | None = None
     full_run_seconds: float | None = None  # an estimate, where not every input was run
+    messages: tuple[MessageError, ...] | None = None  # the worst ones
     region: Region | None = None
     mechanism: MechanismEvidence | None = None
     history: History = field(default=(), metadata=UNSERIALISED, repr=False)
+    message_picture: MessagePicture | None = field(default=None, metadata=UNSERIALISED, repr=False)
     error_slice: ErrorSlice | None = field(default=None, metadata=UNSERIALISED, repr=False)
 
     @property

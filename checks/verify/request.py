@@ -102,6 +102,7 @@ def resolve(
     task: str | StrPath | Task | None = None,
     model: Model | None = None,
     length: int | None = None,
+    rounds: int | None = None,
     observe: Sequence[str] | None = None,
     query: Sequence[str] | None = None,
     ranges: Ranges | None = None,
@@ -117,8 +118,8 @@ def resolve(
     is_process = is_file and str(task).lower().removesuffix(".gz").endswith(".json")
     if is_process != (length is not None):
         raise InputError("a process's JSON file as the --task, and a --length, go together")
-    if (observe or query) and (is_process or not is_file):
-        raise InputError("--observe and --query need a network's file as the --task")
+    if (observe or query or rounds is not None) and (is_process or not is_file):
+        raise InputError("--rounds, --observe and --query need a network's file as the --task")
     found: Task | None
     if length is not None:
         from bpverify.models.tasks.sequences import sequence_task  # readers are slow to import
@@ -127,7 +128,7 @@ def resolve(
     elif is_file:
         from bpverify.models.tasks.networks import network_task
 
-        found = network_task(task, observed=observe or None, query=query or None)
+        found = network_task(task, rounds=rounds, observed=observe or None, query=query or None)
     else:
         found = task if task is None or isinstance(task, Task) else _named(str(task), specification)
     if parts and found is not None:

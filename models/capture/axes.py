@@ -49,7 +49,9 @@ def _names(text: str) -> frozenset[str]:
 
 
 _ELEMENTWISE = _names("where masked_fill _to_copy expand gelu hardtanh hardswish floor_divide rsub")
-_ELEMENTWISE |= _names("leaky_relu log_sigmoid_forward _prelu_kernel threshold softplus elu celu")
+_ELEMENTWISE |= _names(
+    "leaky_relu log_sigmoid log_sigmoid_forward _prelu_kernel threshold softplus elu celu"
+)
 REDUCTIONS = _names(
     """sum mean prod var std var_mean std_mean amax amin aminmax max min argmax argmin any all
     logsumexp linalg_vector_norm median nansum count_nonzero"""

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bpverify.core.errors import InputError
+from bpverify.core.resumable import fingerprint
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -106,6 +107,11 @@ class Network:
     def width(self) -> int:
         """The length of that row."""
         return sum(self.sizes[: len(self.states)])
+
+    def fingerprint(self) -> str:
+        """A hash of the names and the tables."""
+        structure = self.states, self.sizes, [each.scope for each in self.factors]
+        return fingerprint(structure, self.entries().tobytes())
 
     def entries(self) -> Floats:
         """All tables, flattened and joined."""

@@ -52,9 +52,7 @@ class Posterior(Reference):
 
     def fingerprint(self) -> str:
         """Of the tables, and the roles of the variables."""
-        network = self.network
-        structure = network.states, network.sizes, [each.scope for each in network.factors]
-        return fingerprint(structure, network.entries().tobytes(), self.observed, self.query)
+        return fingerprint(self.network.fingerprint(), self.observed, self.query)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -35,6 +35,15 @@ class Reference(ABC):
         """Indices into one input's flattened output. None for all of them."""
         return None
 
+    @property
+    def has_formulas(self) -> bool:
+        """Whether `as_formulas` can write it down."""
+        return False
+
+    def as_formulas(self) -> "Formulas":
+        """The same function in SymPy."""
+        raise NotImplementedError
+
     def fingerprint(self) -> str | None:
         """A hash of the function, if it is data."""
         return None
@@ -61,6 +70,15 @@ class Formulas(Reference):
     def judged(self) -> Sequence[int]:
         """Those that have a formula."""
         return [*self.expressions]
+
+    @property
+    def has_formulas(self) -> bool:
+        """It is nothing else."""
+        return True
+
+    def as_formulas(self) -> "Formulas":
+        """Itself."""
+        return self
 
     def fingerprint(self) -> str:
         """Of the formulas' trees."""

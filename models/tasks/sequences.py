@@ -16,13 +16,16 @@ from torch import Tensor, nn
 
 from bpverify.bridge.specification import Specification, shipped_specification
 from bpverify.core.errors import InputError
+from bpverify.core.limits import Limit
 from bpverify.models.files.hugging_face import is_pretrained
 from bpverify.models.files.user_code import blamed_on
 from bpverify.models.tasks.domain import WeightedDomain, in_round_numbers
 from bpverify.models.tasks.forward import Forward
 from bpverify.models.tasks.logits import ForLogits, LogitTask, choices_alone, takes
 from bpverify.models.tasks.process import read_process
-from bpverify.models.tasks.task import INPUTS, Call
+from bpverify.models.tasks.task import Call
+
+LENGTH = Limit(4096, "tokens")
 
 _SUPPORTS = 2000
 _STATED_CONTEXT = ("n_ctx", "max_position_embeddings", "n_positions", "block_size")
@@ -213,7 +216,7 @@ def sequence_task(
     name = Path(process).name if isinstance(process, str | os.PathLike) else "process"
     if not isinstance(length, int | np.integer) or length < 1:
         raise InputError(f"the length must be a whole number of at least 1, not {length!r}")
-    INPUTS.check(length, f"task {name}")
+    LENGTH.check(length, f"task {name}")
     specification = specification or shipped_specification()
     forward = Forward(read_process(process), specification)
     return SequenceTask(

@@ -16,7 +16,7 @@ from bpverify.core.limits import Limit
 from bpverify.models.tasks.domain import Domain, Groups
 from bpverify.models.tasks.references import Code, Encoding, Formulas, Reference
 
-INPUTS = Limit(4096, "inputs")
+INPUTS = Limit(500_000, "inputs")
 OPTIONS = Limit(1_000_000, "values of one discrete input")
 
 Call = Callable[..., Any]
@@ -86,10 +86,11 @@ class Task:
             return
         if not isinstance(self.reference, Mapping) or not self.reference:
             raise InputError(f"{subject} has no reference: give SymPy formulas, or a callable")
+        inputs = {*self.box, *self.choices}
         for index, expression in self.reference.items():
             if type(index) is not int or index < 0 or not isinstance(expression, sympy.Expr):
                 raise InputError(f"{subject}: the reference must map indices to SymPy expressions")
-            if unknown := {s.name for s in expression.free_symbols} - {*self.box, *self.choices}:
+            if unknown := {s.name for s in expression.free_symbols} - inputs:
                 raise InputError(f"{subject}: {min(unknown)} is in the reference, but is no input")
 
     def __deepcopy__(self, memo: object) -> Task:

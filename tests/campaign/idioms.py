@@ -45,6 +45,18 @@ def _rows(h):
 
 
 FUNCTIONS = {
+    "softplus": lambda h, p: f.softplus(h) - f.softplus(h.flip(1), 2, 3),
+    "log sigmoid": lambda h, p: f.logsigmoid(h),
+    "atanh": lambda h, p: (0.9 * h.tanh()).atanh(),
+    "elu": lambda h, p: f.elu(h, 0.7),
+    "logaddexp": lambda h, p: torch.logaddexp(h, h.flip(1)),
+    "log softmax": lambda h, p: h.log_softmax(-1) + h.logsumexp(1, keepdim=True),
+    "reductions": lambda h, p: (
+        h.prod(1, keepdim=True) + h.amax(2)[..., None] - h.amin((1, 2), True)
+    ),
+    "normalize": lambda h, p: f.normalize(h, dim=2) + f.normalize(h, 1),
+    "index add": lambda h, p: h.index_add(1, torch.tensor([2, 2, 0]), h * h, alpha=2),
+    "scatter add": lambda h, p: (0 * h).scatter_add(2, torch.tensor([1, 1, 0, 1]).expand_as(h), h),
     "exp": lambda h, p: h.exp(),
     "log": lambda h, p: h.abs().log(),
     "log1p": lambda h, p: h.abs().log1p(),

@@ -51,6 +51,15 @@ OPERATIONS = {
     "div across zero": lambda x, w: 1 / x,
     "pow": lambda x, w: x**2 + x**3 + x**0 + x.exp() ** -1.5 + x.exp() ** 0.3 + 2**x,
     "roots": lambda x, w: x.exp().sqrt() + x.exp().rsqrt() + x.exp().reciprocal(),
+    "softplus": lambda x, w: f.softplus(x) + f.softplus(x, 2, 1) + f.logsigmoid(x),
+    "atanh": lambda x, w: (0.99 * x.tanh()).atanh(),
+    "elu": lambda x, w: f.elu(x, 0.5) + f.selu(x),
+    "log sums": lambda x, w: x.log_softmax(0) + x.logsumexp(1, True) + torch.logaddexp(x, w[0]),
+    "folds": lambda x, w: x.prod(0) + x.amax(0) + x.amin(1, keepdim=True) + x[0, :3].prod(),
+    "norms": lambda x, w: f.normalize(x, dim=1) + f.normalize(x, 1, 0),
+    "indexing sums": lambda x, w: (
+        w[:4].index_add(1, WHOLE[0] // 3, x, alpha=2) + x.scatter_add(0, WHOLE.expand(4, 8) % 3, x)
+    ),
     "exp": lambda x, w: x.exp(),
     "log": lambda x, w: (x * x + 0.1).log() + x.exp().log1p(),
     "logit": lambda x, w: x.sigmoid().logit() + x.logit(1e-3),
@@ -303,6 +312,8 @@ EXACT = {
     "silu": lambda x: x * mpmath.sigmoid(x),
     "gelu": lambda x: x * mpmath.ncdf(x),
     "gelu_tanh": gelu_tanh,
+    "softplus": lambda x: mpmath.log1p(mpmath.exp(x)),
+    "atanh": mpmath.atanh,
 }
 
 
@@ -310,6 +321,7 @@ EXACT = {
 def test_third_derivatives_and_dips_are_bounded_as_stated(name):
     smooth, exact = getattr(functions, name), EXACT[name]
     grid = torch.arange(0.01 if name == "log" else -12, 12, 0.09, dtype=torch.float64)
+    grid = grid / 12.01 if name == "atanh" else grid
     with mpmath.workdps(40):
         third = [abs(float(mpmath.diff(exact, mpmath.mpf(x), 3))) for x in grid.tolist()]
         values = grid.new_tensor([float(exact(x)) for x in grid.tolist()])

@@ -176,9 +176,7 @@ def test_a_network_is_a_task_whose_reference_is_the_posterior(tmp_path):
         torch.testing.assert_close(found, each.expected(reals, none), atol=1e-13, rtol=0)
 
 
-def test_a_large_network_is_refused_as_a_task():
-    builder = bpverify.NetworkBuilder()
-    for v in range(11):
-        builder.prior(f"v{v}", 0.5)
-    with pytest.raises(bpverify.InputError, match="2,048 joint states"):
-        bpverify.network_task(builder)
+def test_a_tasks_formulas_are_its_inference(tmp_path):
+    reference = bpverify.network_task(write(tmp_path)).expected
+    reals, none = torch.rand(9, 5, dtype=torch.float64), torch.zeros(9, 0)
+    torch.testing.assert_close(reference.as_formulas()(reals, none), reference(reals, none))
