@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from bpverify.checks.verify.job import verify as verify
     from bpverify.checks.verify.outcome import Verification as Verification
     from bpverify.checks.verify.sweep import verify_all as verify_all
+    from bpverify.checks.verify.training import train as train
     from bpverify.core.errors import InputError as InputError
     from bpverify.core.result import Result as Result
     from bpverify.core.result import Verdict as Verdict
@@ -59,7 +60,6 @@ if TYPE_CHECKING:
     from bpverify.models.tasks.sequences import sequence_task as sequence_task
     from bpverify.models.tasks.task import Mechanism as Mechanism
     from bpverify.models.tasks.task import Task as Task
-    from bpverify.models.training.train import train as train
     from bpverify.report.assertions import assert_certified as assert_certified
     from bpverify.report.assertions import assert_holds as assert_holds
     from bpverify.report.born_plots import plot_born as plot_born
@@ -87,7 +87,7 @@ _EXPORTS = {
     "derive_all": "checks.derive.derive",
     "expectation": "models.expectation",
     "load_specification": "bridge.specification",
-    "train": "models.training.train",
+    "train": "checks.verify.training",
     "verify": "checks.verify.job",
     "verify_all": "checks.verify.sweep",
     "InputError": "core.errors",

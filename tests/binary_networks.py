@@ -73,3 +73,15 @@ def mixed_forest(seed):
             table[1:] *= draw.random(len(table) - 1) > 0.2
         builder.factor([f"v{v}" for v in draw.permutation(scope)], table.reshape(shape))
     return builder.variable(f"v{count}").build()
+
+
+def write_uai(network, path):
+    """Its tables as a Markov network, with every digit."""
+    factors = network.factors
+    lines = ["MARKOV", len(network.sizes), " ".join(map(str, network.sizes)), len(factors)]
+    lines += [" ".join(map(str, [len(each.scope), *each.scope])) for each in factors]
+    lines += [
+        " ".join(map(str, [each.table.size, *each.table.ravel().tolist()])) for each in factors
+    ]
+    path.write_text("".join(f"{line}\n" for line in lines))
+    return path

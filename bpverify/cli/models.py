@@ -31,7 +31,7 @@ def construct(
 
 
 def train(
-    task: Annotated[str, typer.Argument(help="gather-update or two-variable")],
+    task: Annotated[str, typer.Argument(help="gather-update, message-passing or two-variable")],
     output: Output,
     steps: Annotated[int | None, typer.Option(help="Default: the recipe's own.")] = None,
     tokens: Annotated[int | None, typer.Option(help="gather-update. Default: 8.")] = None,

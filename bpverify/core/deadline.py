@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from typing import Self
 
 
+class DeadlineError(TimeoutError):
+    """Our own time limit has passed, which is no fault of the code that was running."""
+
+
 @dataclass(frozen=True, slots=True)
 class Deadline:
     """On the wall clock, so that a cluster's workers can read it too."""
@@ -30,4 +34,4 @@ class Deadline:
     def check(self) -> None:
         """Raise TimeoutError if time has run out."""
         if self.passed:
-            raise TimeoutError
+            raise DeadlineError

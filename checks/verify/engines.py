@@ -3,10 +3,17 @@
 from bpverify.checks.finite.engine import Enumerating
 from bpverify.checks.gather_update.engine import LayerBounding
 from bpverify.checks.modules.engine import ModuleBounding
+from bpverify.checks.rounds.looped import LoopedComposing
 from bpverify.checks.verify.engine import Engine, Subject
 from bpverify.checks.verify.searching import Searching
 
-ENGINES: tuple[Engine, ...] = (LayerBounding(), Enumerating(), ModuleBounding(), Searching())
+ENGINES: tuple[Engine, ...] = (
+    LayerBounding(),
+    LoopedComposing(),
+    Enumerating(),
+    ModuleBounding(),
+    Searching(),
+)
 
 
 def choose(subject: Subject) -> tuple[Engine, str | None]:

@@ -19,6 +19,7 @@ from bpverify.models.files.user_code import load_object
 from bpverify.models.gather_update.layer import SHAPES, TASK, GatherUpdate
 from bpverify.models.gather_update.parts import as_gather_update
 from bpverify.models.gather_update.tampering import tampering
+from bpverify.models.message_passing.posteriors import Looped, on_network, stored_block
 from bpverify.models.tasks.builtin import gather_update, two_variable, update_belief
 from bpverify.models.tasks.task import Task
 from bpverify.models.tasks.task_model import TaskModel
@@ -60,6 +61,8 @@ class Request:
         elif recorded is not None and recorded in ENCODERS:
             selection = load_weights(module := make_module(recorded), tensors, self.key)
             subject = replace(self, task=self.task or two_variable())._of(module)
+        elif looped := stored_block(tensors, recorded, self.key):
+            subject, selection = self._of(looped[0]), looped[1]
         elif self.task is not None:
             raise InputError(f"task {self.task.name} needs the architecture: --model FILE.py:NAME")
         else:
@@ -69,7 +72,7 @@ class Request:
 
     def _of(self, module: nn.Module) -> Subject:
         if self.task is not None:
-            return Subject(TaskModel(module, self.task.within(self.ranges)))
+            return Subject(TaskModel(on_network(module, self.task), self.task.within(self.ranges)))
         if self.parts is None:
             return self._as_layer(module, None)
         reason = "its weights were read through a map, which says nothing of its forward"
@@ -77,6 +80,8 @@ class Request:
         return replace(subject, unlike_layer=reason, mapped=True)
 
     def _as_layer(self, module: nn.Module, key: str | None) -> Subject:
+        if isinstance(module, Looped):
+            raise InputError("a looped transformer needs a network's file as its --task")
         try:
             weights = select_weights(module.state_dict(), SHAPES, key).weights
         except InputError as error:

@@ -7,6 +7,7 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any, TypeVar
 
+from bpverify.core.deadline import DeadlineError
 from bpverify.core.errors import InputError
 
 Kind = TypeVar("Kind")
@@ -17,7 +18,7 @@ def blamed_on(subject: str) -> Iterator[None]:
     """Turn a failure of the user's code into one line that names it."""
     try:
         yield
-    except InputError:
+    except (InputError, DeadlineError):
         raise
     except (Exception, SystemExit) as error:
         cause = str(error).strip().partition("\n")[0]

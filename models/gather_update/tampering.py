@@ -16,13 +16,8 @@ def tampering(module: nn.Module) -> str | None:
     """Why calling `module` might not run the gather-update formula. None if it must."""
     if type(module) is not GatherUpdate:
         return f"it is a {type(module).__name__}, not GatherUpdate itself"
-    hooks = [torch_module._global_forward_hooks, torch_module._global_forward_pre_hooks]
-    for part in module.modules():
-        hooks += [part._forward_hooks, part._forward_pre_hooks, part._state_dict_hooks]
-        if any(callable(value) for value in vars(part).values()):
-            return "one of its methods was replaced"
-    if any(hooks):
-        return "it has hooks"
+    if cause := interception(module):
+        return cause
     if any(getattr(GatherUpdate, name) is not each for name, each in _METHODS.items()):
         return "a method of GatherUpdate was replaced"
     if module.clamp != float(shipped_specification().constants["clamp"]):
@@ -36,6 +31,18 @@ def tampering(module: nn.Module) -> str | None:
         return "its parameters were replaced or reparametrised"
     if {each.dtype for each in parameters.values()} not in ({torch.float32}, {torch.float64}):
         return "it computes in less than float32; call .float() on it, or verify its checkpoint"
+    return None
+
+
+def interception(module: nn.Module) -> str | None:
+    """What could come between any module and its class's code, or None."""
+    hooks = [torch_module._global_forward_hooks, torch_module._global_forward_pre_hooks]
+    for part in module.modules():
+        hooks += [part._forward_hooks, part._forward_pre_hooks, part._state_dict_hooks]
+        if any(callable(value) for value in vars(part).values()):
+            return "one of its methods was replaced"
+    if any(hooks):
+        return "it has hooks"
     if _get_current_function_mode_stack() or _get_current_dispatch_mode_stack():
         return "a torch function or dispatch mode is on"
     return None

@@ -8,17 +8,19 @@ from functools import cached_property
 import numpy as np
 import sympy
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from bpverify.bridge.specification import shipped_specification
 from bpverify.core.errors import InputError
 from bpverify.core.limits import Limit
 from bpverify.models.expressions import evaluate, lean_formula
+from bpverify.models.message_passing.edges import settling_time
 from bpverify.models.message_passing.module import TASK
 from bpverify.models.message_passing.rewriting import narrow_graph
 from bpverify.models.message_passing.tables import AXES, Tables
 from bpverify.models.networks.evidence import encode_cases
-from bpverify.models.networks.network import Integers
+from bpverify.models.networks.network import Floats, Integers
 from bpverify.models.networks.reading import read_network
 
 TOKENS = Limit(2**16, "tokens")
@@ -69,14 +71,7 @@ class NetworkTokens:
     @cached_property
     def depth(self) -> int | None:
         """The blocks after which no message changes, or None if the graph has a loop."""
-        settled = np.arange(self.count) == self.count - 1
-        for blocks in itertools.count():
-            if settled.all():
-                return blocks
-            settled, before = settled[self.sources].all(1), settled
-            if (settled == before).all():
-                break
-        return None
+        return settling_time(self.sources[:-1])
 
     @cached_property
     def log_least_weight(self) -> float:
@@ -106,13 +101,22 @@ class NetworkTokens:
             raise InputError(f"case {case + 1}: the evidence has probability zero")
         return self.embed(tables.floored(self.log_floor(dtype))).to(dtype)
 
-    def embed(self, tables: Tables) -> Tensor:
-        """Tokens in float64, for tables with no zeros."""
+    def oriented(self, tables: Tables) -> Floats:
+        """Each token's log table [case, token, state, state, state], with its receiver last."""
         logs = np.zeros((len(tables.logs), self.count, 2, 2, 2))
         for axis in range(AXES):
             edges = np.flatnonzero(self.edge_axis == axis)
             logs[:, edges] = np.moveaxis(tables.logs[:, self.edge_factor[edges]], 2 + axis, -1)
-        ternary = np.append(tables.present[self.edge_factor, AXES - 1], False)
+        return logs
+
+    @cached_property
+    def ternary(self) -> NDArray[np.bool_]:
+        """[token]: whether its two sources are about two variables, and not one."""
+        return np.append(self.tables.present[self.edge_factor, AXES - 1], False)
+
+    def embed(self, tables: Tables) -> Tensor:
+        """Tokens in float64, for tables with no zeros."""
+        logs, ternary = self.oriented(tables), self.ternary
         fields = {}
         for r, s, o in itertools.product(range(2), repeat=AXES):
             fields[f"triple_{r}_{s}_{o}"] = np.where(ternary, logs[..., r, s, o], 0)

@@ -1,1 +1,1 @@
-"""Making models: the training loop, and `train`."""
+"""Making models: the training loop, and its outcome."""

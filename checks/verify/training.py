@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
 from bpverify.bridge.specification import shipped_specification
+from bpverify.checks.rounds.looped_attack import counterexamples
 from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath, check_writable
 from bpverify.core.result import Finding
@@ -15,12 +17,15 @@ from bpverify.models.encoder.module import ACTIVATIONS, Encoder
 from bpverify.models.files.checkpoints import write_checkpoint
 from bpverify.models.gather_update import recipe as layer_recipe
 from bpverify.models.gather_update.layer import TASK, GatherUpdate, GatherUpdateTask, check_sizes
+from bpverify.models.message_passing import recipe as looped_recipe
+from bpverify.models.message_passing.looped import MODEL, LoopedTransformer
+from bpverify.models.message_passing.module import TASK as MESSAGE_PASSING
 from bpverify.models.tasks.builtin import two_variable
 from bpverify.models.tasks.task_model import TaskModel
 from bpverify.models.training.loop import one_thread
 from bpverify.models.training.outcome import NewModel
 
-_HELD_OUT = 20_000
+_HELD_OUT, _HELD_OUT_TREES = 20_000, 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,11 +68,15 @@ def train(
     then scaled up, as far as it does no harm on held-out data.
 
     two-variable takes a `recipe`, best or published, and an `activation`, relu or sigmoid.
+
+    message-passing is a looped transformer, fitted to small random trees and then to the
+    verifier's counterexamples.
     """
     foreign: dict[str, dict[str, object]] = {
         TASK: {"recipe": recipe, "activation": activation},
         "two-variable": {"tokens": tokens, "width": width, "rank": rank},
     }
+    foreign[MESSAGE_PASSING] = foreign[TASK] | foreign["two-variable"]
     if task not in foreign:
         raise InputError(f"unknown task {task!r}; the tasks to train are: {', '.join(foreign)}")
     if given := [name for name, value in foreign[task].items() if value is not None]:
@@ -82,6 +91,8 @@ def train(
         if task == TASK:
             tokens = 8 if tokens is None else tokens
             fitted = _layer(tokens, width, rank, steps or layer_recipe.STEPS, sharpen, generator)
+        elif task == MESSAGE_PASSING:
+            fitted = _looped(steps or looped_recipe.STEPS, generator)
         else:
             fitted = _encoder(recipe or "best", activation or "relu", steps, generator)
     if output is not None:
@@ -123,6 +134,24 @@ def _layer(
         Finding("Sharpening", "none" if sharpening == 1 else scaled),
     )
     return _Fitted(layer, None, steps, mae, sharpening, findings)
+
+
+def _looped(steps: int, generator: torch.Generator) -> _Fitted:
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(generator.initial_seed())
+        block = LoopedTransformer()
+    draw, most = np.random.default_rng(generator.initial_seed()), looped_recipe.MOST_VARIABLES
+    fed_back = looped_recipe.teach(block, steps, counterexamples, draw)
+    fresh = looped_recipe.Forest(looped_recipe.random_examples(_HELD_OUT_TREES, most, draw))
+    with torch.no_grad():
+        found = block(fresh.tokens, fresh.evidence.float(), fresh.rounds).sigmoid()
+        mae = (found - fresh.exact()).abs().mean().item()
+    size = sum(each.numel() for each in block.parameters())
+    findings = (
+        Finding("Model", f"{MODEL}, {size} parameters"),
+        Finding("Data", f"trees of up to {most} variables, {fed_back} chosen by the verifier"),
+    )
+    return _Fitted(block, MODEL, steps, mae, 1.0, findings)
 
 
 def _encoder(
