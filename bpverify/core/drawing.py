@@ -23,8 +23,8 @@ class Drawing:
         """Write the picture in the format that the file's suffix names."""
         write_atomically(path, self.rendered(check_drawable(path)))
 
-    def rendered(self, kind: str) -> bytes:
-        """The picture in one of `FORMATS`."""
+    def rendered(self, kind: str, layout: str = "dot") -> bytes:
+        """The picture in one of `FORMATS`, laid out by that program of Graphviz."""
         from pygraphviz import AGraph
 
         EDGES.check(len(self.edges), "the drawing")
@@ -33,7 +33,9 @@ class Drawing:
             graph.add_node(name, **_escaped(attributes))
         for tail, head, attributes in self.edges:
             graph.add_edge(tail, head, **_escaped(attributes))
-        return bytes(graph.to_string().encode() if kind == "dot" else graph.draw(None, kind, "dot"))
+        return bytes(
+            graph.to_string().encode() if kind == "dot" else graph.draw(None, kind, layout)
+        )
 
 
 def check_drawable(path: StrPath) -> str:

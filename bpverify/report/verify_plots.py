@@ -10,7 +10,7 @@ from bpverify.checks.gather_update.parts import LayerMatch
 from bpverify.checks.verify.demo import Demo
 from bpverify.checks.verify.outcome import Verification
 from bpverify.checks.verify.sweep import Sweep
-from bpverify.report import sequence_plots
+from bpverify.report import message_plots, sequence_plots
 from bpverify.report.figures import FOUND, LIMIT, PROVEN, as_text, new_figure, rendered
 from bpverify.report.html import Picture
 
@@ -20,6 +20,8 @@ _LABELLED, _WIDE_RANGE = 24, 100
 def verification(result: Verification) -> Iterator[Picture]:
     """Each picture for which the run has data."""
     yield from sequence_plots.pictures(result)
+    if result.message_picture:
+        yield from message_plots.pictures(result.message_picture)
     if isinstance(result.weights, LayerMatch):
         yield (
             "Learned against proven weights, with the symmetries removed",

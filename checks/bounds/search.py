@@ -2,7 +2,8 @@
 
 import math
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 import torch
@@ -50,10 +51,12 @@ class Search:
         self.generator = torch.Generator().manual_seed(self.seed)
         self._stop = self.goal.deadline.at
         self._at = self.first or self.sample(1)
-        width = len(self.domain.box) + len(self.domain.choices)
+        width = len(self.domain.box) // 8 + len(self.domain.choices)  # a token takes more room
         self.batch = max(min(_MOST_ROWS, _MOST_NUMBERS // max(width, 1)), 1)
         self._rows = 8  # grows to `batch`, unless the model is too slow for that
+        start = time.time()
         self.worst = self.replay(*self._at)
+        self._overhead = min(time.time() - start, _BATCH_SECONDS / 2)
 
     @property
     def domain(self) -> Domain:
@@ -64,6 +67,15 @@ class Search:
     def failure(self) -> float:
         """The error of an output that is not finite, which must refute."""
         return max(1.0, 2 * self.goal.tolerance) if self.goal.tolerance < math.inf else 1.0
+
+    @contextmanager
+    def for_at_most(self, seconds: float) -> Iterator[None]:
+        """Stop sooner than the deadline, to leave time for other work."""
+        self._stop = min(self.goal.deadline.at, time.time() + seconds)
+        try:
+            yield
+        finally:
+            self._stop = self.goal.deadline.at
 
     def sample(self, count: int) -> tuple[Tensor, Tensor]:
         """Reals and choices, each as often as the domain has it."""
@@ -101,7 +113,10 @@ class Search:
             some = reals[done : done + self._rows], choices[done : done + self._rows]
             parts.append(self.in_one_batch(*some))
             done += len(parts[-1])
-            if time.time() - start < _BATCH_SECONDS / 4 and len(parts[-1]) == self._rows:
+            # Four times the rows take at most four times what is not the cost of any call at all.
+            seconds = time.time() - start
+            self._overhead = min(self._overhead, seconds)
+            if seconds - self._overhead < _BATCH_SECONDS / 4 and len(parts[-1]) == self._rows:
                 self._rows = min(4 * self._rows, self.batch)
         return torch.cat(parts)
 
@@ -134,7 +149,8 @@ class Search:
         with suppress(TimeoutError):
             kept = []
             for size in map(len, torch.arange(half).split(4 * self.batch)):
-                self.goal.deadline.check()
+                if time.time() > self._stop:
+                    raise TimeoutError
                 rare = domain.made_possible(domain.any_choices(size, generator), generator)
                 usual = self.sample(size)
                 reals = torch.cat([usual[0], domain.sample_reals(size, generator, on_faces=0.6)])
@@ -158,9 +174,11 @@ class Search:
                 self._climb(reals[best], choices[box], error, (boxes.hi - boxes.lo)[box])
         return self.worst.error
 
-    def settle(self, upper: float | None, obstacle: str | None) -> tuple[float | None, str | None]:
+    def settle(
+        self, upper: float | None, obstacle: str | None, rounds: int = _LAST_RESORT_ROUNDS
+    ) -> tuple[float | None, str | None]:
         """Search on while nothing is decided, and withdraw a bound that any run contradicts."""
-        for _ in range(_LAST_RESORT_ROUNDS):
+        for _ in range(rounds):
             verdict = ErrorBounds(lower=self.worst.error, upper=upper).verdict(self.goal.tolerance)
             if verdict != Verdict.UNDECIDED or self.goal.deadline.passed:
                 break

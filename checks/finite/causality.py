@@ -197,7 +197,8 @@ class _Proof:
             self._check_attention(step, histories, own)
         elif step.name in RECURRENT:
             hidden = any(each.varies for each in step.operands[1:])
-            if now != "time" or own.past or hidden or step.named["bidirectional"]:
+            once = own.now.inner == 1 and result.shape[own.now.dim] == self.length
+            if now != "time" or not once or hidden or step.named["bidirectional"]:
                 raise _refusal(step)
         elif combined or (step.name in _SOFTMAX and self._along_positions(step, own)):
             weights = self._check_combination(step, histories, combined)

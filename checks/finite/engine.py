@@ -53,7 +53,7 @@ class Enumerating(Engine):
     def fingerprint(self, subject: Subject) -> str | None:
         """The user's code counts by its graph."""
         model = subject.model
-        return _name(subject, plan_for(OnChoices(model), model.task.domain, Deadline()))
+        return _name(subject, plan_for(OnChoices(model.untouched()), model.task.domain, Deadline()))
 
     def examine(self, subject: Subject, settings: Settings) -> Evidence:
         """The probes come last, as they do not bear on the verdict."""
@@ -96,7 +96,7 @@ class _Examination:
             return self._searched(whole, domain.count)
         try:
             with stage("Capturing the graph"):
-                plan = plan_for(OnChoices(search.model), domain, deadline)
+                plan = plan_for(OnChoices(search.model.untouched()), domain, deadline)
         except TimeoutError:
             return self._searched(whole, domain.count)
         if plan.inconstant:

@@ -1,5 +1,6 @@
 """Chooses how to run a model on every input, from what its graph proves."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,8 +10,11 @@ from bpverify.checks.finite.causality import NotCausalError
 from bpverify.checks.finite.stepping import Stepper
 from bpverify.checks.finite.walks import Run, SharedPrefixes, Walk, WholeInputs
 from bpverify.core.deadline import Deadline
-from bpverify.models.capture.capture import Captured, capture, unlike_modes
+from bpverify.core.errors import InputError
+from bpverify.models.capture.capture import Captured, capture
 from bpverify.models.capture.graph import CaptureError, InconstantError
+from bpverify.models.capture.modes import GRADIENT_MODES
+from bpverify.models.files.user_code import blamed_on
 from bpverify.models.tasks.domain import Domain
 from bpverify.models.tasks.sequences import Sequences
 from bpverify.models.tasks.task_model import TaskModel
@@ -83,4 +87,14 @@ def plan_for(module: nn.Module, domain: Domain, deadline: Deadline) -> Plan:
     try:
         return replace(plan, captured=capture(module, sample, (), deadline))
     except CaptureError as error:
-        return replace(plan, uncaptured=error, modes=unlike_modes(module, sample(2)))
+        return replace(plan, uncaptured=error, modes=_other_modes(module, *sample(2)))
+
+
+def _other_modes(module: nn.Module, choices: Tensor) -> tuple[str, ...]:
+    """Those in which it runs at all."""
+    working = []
+    for name, mode in [*GRADIENT_MODES.items()][1:]:
+        with suppress(InputError), blamed_on("the model"), mode():
+            module(choices.clone())
+            working.append(name)
+    return tuple(working)

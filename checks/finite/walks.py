@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -15,6 +14,7 @@ from torch import Tensor, nn
 from bpverify.checks.finite.stepping import Past, Stepper
 from bpverify.core.deadline import Deadline
 from bpverify.models.capture.modes import GRADIENT_MODES, InFloat64
+from bpverify.models.files.copying import faithful_copy
 from bpverify.models.files.user_code import blamed_on
 from bpverify.models.tasks.domain import Domain
 from bpverify.models.tasks.sequences import Sequences
@@ -101,8 +101,8 @@ class WholeInputs:
     def batches(self, shard: Shard) -> Iterator[Batch]:
         """The module is copied, so that workers share no state."""
         self.deadline.check()
-        own = copy.deepcopy(self.module).to(self.device).requires_grad_(False)
-        wide = copy.deepcopy(own).double() if self.runs[-1].in_float64 else own
+        own = faithful_copy(self.module).to(self.device)
+        wide = faithful_copy(own).double() if self.runs[-1].in_float64 else own
         batch = self.batch * (1 if self.device.type == "cpu" else _GPU_FACTOR)
         for choices in self.domain.below(shard.roots, batch):
             outputs = [self._call(wide if r.in_float64 else own, r, choices) for r in self.runs]

@@ -19,6 +19,7 @@ from bpverify.core.resumable import fingerprint
 from bpverify.models.capture.capture import Sampler
 from bpverify.models.capture.graph import CaptureError
 from bpverify.models.files.loading import float_types
+from bpverify.models.tasks.domain import Domain
 from bpverify.models.tasks.references import Code, Formulas
 from bpverify.models.tasks.task_model import TaskModel
 
@@ -129,26 +130,34 @@ class Bounder:
         return [enclose(each, known, basis) for each in self.reference.expressions.values()]
 
 
+def check_precision(model: TaskModel) -> None:
+    """Raises UnsupportedError unless forms can round as the model does."""
+    if float_types(model) - {model.dtype} or model.dtype not in (torch.float32, torch.float64):
+        raise UnsupportedError(f"a module that runs in {model.precision}")
+
+
+def sampler(domain: Domain, dtype: torch.dtype) -> Sampler:
+    """Seeded reals and choices."""
+    generator = torch.Generator().manual_seed(0)
+    return lambda rows: (
+        domain.sample_reals(rows, generator).to(dtype),
+        domain.sample_choices(rows, generator),
+    )
+
+
 def build_bounder(
     model: TaskModel, device: torch.device, deadline: Deadline | None = None
 ) -> Bounder:
     """Capture the model and its reference. Raises CaptureError or UnsupportedError."""
-    if float_types(model) - {model.dtype} or model.dtype not in (torch.float32, torch.float64):
-        raise UnsupportedError(f"a module that runs in {model.precision}")
+    check_precision(model)
     domain, reference, deadline = model.task.domain, model.task.expected, deadline or Deadline()
-    generator = torch.Generator().manual_seed(0)
-
-    def sampler(dtype: torch.dtype) -> Sampler:
-        return lambda rows: (
-            domain.sample_reals(rows, generator).to(dtype),
-            domain.sample_choices(rows, generator),
-        )
-
-    program = capture_program(model, sampler(model.dtype), deadline)
+    program = capture_program(model.untouched(), sampler(domain, model.dtype), deadline)
     enclosable: Formulas | Program
     if isinstance(reference, Code):
         try:
-            enclosable = capture_program(reference, sampler(torch.float64), deadline, folded=True)
+            enclosable = capture_program(
+                reference, sampler(domain, torch.float64), deadline, folded=True
+            )
         except (CaptureError, UnsupportedError) as error:
             raise UnsupportedError(f"the reference ({error})") from error
     else:

@@ -202,7 +202,8 @@ def mechanism_evidence(model: TaskModel, seed: int, deadline: Deadline) -> Mecha
         )
         try:
             trained, control = (
-                _measure(m, task.mechanism, inputs, deadline) for m in (model, randomised(model))
+                _measure(m, task.mechanism, inputs, deadline)
+                for m in (model.untouched(), randomised(model))
             )
         except TimeoutError:
             return None

@@ -4,7 +4,7 @@ The operation is run on the elements' numbers, which tells where each output com
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -53,16 +53,27 @@ def move(
         numbers = torch.arange(start, start + value.shape.numel(), device=basis.device)
         return numbers.double().view(value.shape)
 
+    arguments = with_numbers(name, args, numbered, basis.device)
+    return tree_map(lambda plan: gather(sources, plan.long()), operation(*arguments, **kwargs))
+
+
+def with_numbers(
+    name: str,
+    args: Sequence[Any],
+    numbered: Callable[[Any], Any],
+    device: torch.device | None = None,
+) -> list[Any]:
+    """A move's arguments, with all data and any value to fill in `numbered`."""
     selector = _SELECTORS.get(name)
     arguments = [each if k == selector else tree_map(numbered, each) for k, each in enumerate(args)]
     for place in _FILLS.get(name, ()):
         if place < len(arguments) and isinstance(arguments[place], int | float):
-            fill = torch.tensor(arguments[place], dtype=torch.float64, device=basis.device)
+            fill = torch.tensor(arguments[place], dtype=torch.float64, device=device)
             arguments[place] = numbered(fill).item()
-    return tree_map(lambda plan: _gather(sources, plan.long()), operation(*arguments, **kwargs))
+    return arguments
 
 
-def _gather(sources: list[Form], plan: Tensor) -> Form:
+def gather(sources: list[Form], plan: Tensor) -> Form:
     """The elements that `plan` numbers, from 1 through all the sources. 0 stands for zero."""
     first, shape, plan = sources[0], tuple(plan.shape), plan.flatten()
     if len(sources) == 1 and len(plan) and plan.min() > 0:

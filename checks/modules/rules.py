@@ -22,7 +22,7 @@ RULES: dict[str, Callable[..., Any]] = {}
 
 aten = torch.ops.aten
 
-_FUSED_EXP_ULPS = 20
+FUSED_EXP_ULPS = 20
 """Fused attention on a CPU takes torch's `exp_u20`, which is stated to be within 20 ulps."""
 
 
@@ -377,4 +377,4 @@ def _attention(
     if isinstance(attn_mask, Tensor) and attn_mask.dtype == torch.bool:
         attn_mask = torch.where(attn_mask, 0.0, -math.inf)
     scores = scores if attn_mask is None else add(scores, attn_mask)
-    return matmul(layers.softmax(scores, _FUSED_EXP_ULPS), value)
+    return matmul(layers.softmax(scores, FUSED_EXP_ULPS), value)

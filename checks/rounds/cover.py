@@ -17,7 +17,7 @@ from bpverify.checks.bounds.branch_and_bound import Boxes
 from bpverify.core.deadline import Deadline
 
 _RATIO, _FLOOR_MARGIN = 0.05, 1.3
-_DEEPEST, _MOST_BOXES, _FLOOR_EVERY = 80, 300_000, 3
+_DEEPEST, _MOST_BOXES, _FLOOR_EVERY = 80, 1_000_000, 3
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,6 +27,7 @@ class Subject:
     layer: GatherUpdate | None = None  # its weights, if they read as a gather-update layer
     unlike_layer: str | None = None  # why the model might not compute what `layer` does
     mapped: bool = False  # `layer` was read through the user's names for its parts
+    hint: str | None = None  # the submodule that the user says gives the messages
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

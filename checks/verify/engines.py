@@ -3,6 +3,7 @@
 from bpverify.checks.finite.engine import Enumerating
 from bpverify.checks.gather_update.engine import LayerBounding
 from bpverify.checks.modules.engine import ModuleBounding
+from bpverify.checks.rounds.engine import Composing
 from bpverify.checks.rounds.looped import LoopedComposing
 from bpverify.checks.verify.engine import Engine, Subject
 from bpverify.checks.verify.searching import Searching
@@ -11,6 +12,7 @@ ENGINES: tuple[Engine, ...] = (
     LayerBounding(),
     LoopedComposing(),
     Enumerating(),
+    Composing(),
     ModuleBounding(),
     Searching(),
 )

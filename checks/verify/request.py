@@ -58,8 +58,9 @@ class Request:
         if self.module is not None:
             selection = load_weights(module := private_copy(self.module), tensors, self.key)
             subject = self._of(module)
+            subject.model.check_apart_from(self.module)
         elif recorded is not None and recorded in ENCODERS:
-            selection = load_weights(module := make_module(recorded), tensors, self.key)
+            selection = load_weights(module := make_module(recorded).eval(), tensors, self.key)
             subject = replace(self, task=self.task or two_variable())._of(module)
         elif looped := stored_block(tensors, recorded, self.key):
             subject, selection = self._of(looped[0]), looped[1]
@@ -72,7 +73,8 @@ class Request:
 
     def _of(self, module: nn.Module) -> Subject:
         if self.task is not None:
-            return Subject(TaskModel(on_network(module, self.task), self.task.within(self.ranges)))
+            model = TaskModel(on_network(module, self.task), self.task.within(self.ranges))
+            return Subject(model, hint=(self.parts or {}).get("message"))
         if self.parts is None:
             return self._as_layer(module, None)
         reason = "its weights were read through a map, which says nothing of its forward"
@@ -136,8 +138,8 @@ def resolve(
         found = network_task(task, rounds=rounds, observed=observe or None, query=query or None)
     else:
         found = task if task is None or isinstance(task, Task) else _named(str(task), specification)
-    if parts and found is not None:
-        raise InputError(f"--part maps a module onto the layer of {TASK}, and suits no other task")
+    if parts and found is not None and parts.keys() != {"message"}:
+        raise InputError(f"--part names the parts of a {TASK} layer, or else only `message`")
     spans = {
         name: (v, v) if isinstance(v, int | float) else v for name, v in (ranges or {}).items()
     }

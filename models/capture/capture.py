@@ -24,11 +24,11 @@ from torch import Tensor, nn
 
 from bpverify.core.deadline import Deadline
 from bpverify.models.capture.axes import WHOLE, Axis
-from bpverify.models.capture.graph import CaptureError, Graph, InconstantError, Value
+from bpverify.models.capture.graph import CaptureError, Graph, InconstantError, Value, leaves
 from bpverify.models.capture.memory import Memory
 from bpverify.models.capture.modes import GRADIENT_MODES
 from bpverify.models.capture.recorder import Recorder
-from bpverify.models.capture.rows import row_axes
+from bpverify.models.capture.rows import check_sizes, row_axes
 from bpverify.models.capture.signature import Signer
 from bpverify.models.capture.watcher import Watcher
 
@@ -36,6 +36,7 @@ Sampler = Callable[[int], Sequence[Tensor]]
 """Gives fresh arguments for a module, each with so many rows."""
 
 _FEWEST_ROWS = 7
+_TORCHS_OWN = frozenset(vars(nn.Module())) - {"training"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,8 +67,10 @@ def capture(
     if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
         raise CaptureError("it is TorchScript, whose branches cannot be watched")
     runs = _Runs(module, WHOLE | {*whole}, deadline)
-    runs.run(sample(1), "no_grad")  # a first call may fill caches
-    before = _numbers(module)
+    # A first call may fill caches, but not with anything that it learns from its input.
+    given, (first, _) = _numbers(module), runs.run(sample(1), "no_grad", watched=True)
+    if (before := _numbers(module)) != given and any(each.varies for each in first.reads):
+        raise InconstantError("its first call sets the module's state from its input")
     everything, _ = runs.run(sample(1), "no_grad")
     sizes = {
         n for step in everything.steps for v in (*step.operands, *step.results) for n in v.shape
@@ -87,19 +90,6 @@ def capture(
             raise InconstantError("it draws random numbers from Python or NumPy")
 
 
-def unlike_modes(module: nn.Module, inputs: Sequence[Tensor]) -> tuple[str, ...]:
-    """The gradient modes in which a run on `inputs` is not seen to be that under no_grad."""
-    runs, signer = _Runs(module, WHOLE), Signer()
-    usual, *others = GRADIENT_MODES
-    try:
-        found = {
-            mode: signer.signature(runs.run(inputs, mode)[0], {}, 1) for mode in GRADIENT_MODES
-        }
-    except CaptureError:
-        return tuple(others)
-    return tuple(mode for mode in others if found[mode] != found[usual])
-
-
 def _compare(runs: "_Runs", sample: Sampler, rows: int, first: Graph) -> Captured:
     signer, found = Signer(), None
     for mode in GRADIENT_MODES:
@@ -114,6 +104,7 @@ def _compare(runs: "_Runs", sample: Sampler, rows: int, first: Graph) -> Capture
         if any(value.varies for graph in (batched, *singles) for value in graph.reads):
             objections.append(CaptureError("its steps depend on the numbers in its input"))
         try:
+            check_sizes(everything, rows)
             axes = row_axes(batched.needed_for(*_roots(batched)), rows)
         except CaptureError as error:
             objections.append(error)
@@ -191,10 +182,10 @@ def _eagerly() -> Iterator[None]:
 def _numbers(module: nn.Module) -> list[tuple[str, str, str]]:
     """The plain numbers that the module holds, such as a count of its calls."""
     return [
-        (name, key, repr(value))
+        (name, key, repr(numbers))
         for name, part in module.named_modules()
         for key, value in vars(part).items()
-        if isinstance(value, int | float)
+        if key not in _TORCHS_OWN and (numbers := [*leaves(value, (int, float))])
     ]
 
 

@@ -33,7 +33,7 @@ class Value:
     varies: bool
 
 
-def leaves(tree: Any, kind: type) -> Iterator[Any]:
+def leaves(tree: Any, kind: type | tuple[type, ...]) -> Iterator[Any]:
     """Each `kind` among an operation's arguments. Torch's pytrees take five times as long."""
     if isinstance(tree, kind):
         yield tree

@@ -11,6 +11,8 @@ from bpverify.models.capture.axes import PRODUCTS, REDUCTIONS, SCANS, Axis, Wiri
 from bpverify.models.capture.graph import (
     ATTENTION,
     RESHAPE,
+    SELECT,
+    SLICE,
     CaptureError,
     Graph,
     InconstantError,
@@ -34,6 +36,25 @@ def row_axes(graph: Graph, rows: int) -> dict[Value, Axis]:
     if any(each in proof.axes for each in graph.reads):
         raise CaptureError("it reads a tensor that grows with the batch")
     return proof.axes
+
+
+def check_sizes(graph: Graph, rows: int) -> None:
+    """No step may give a size, or a number of results, that tells how many rows there are.
+
+    That goes for steps that the output does not need, too: `len(x.split(64))` has only those.
+    """
+
+    def counts_rows(shape: tuple[int, ...]) -> bool:
+        return any(size and size % rows == 0 for size in shape)
+
+    for step in graph.steps:
+        if not any(counts_rows(each.shape) for each in step.operands):
+            continue
+        picks = step.operation in (SLICE, SELECT)
+        sized = [each.shape for each in step.results if each.shape not in ((), (0,)) or picks]
+        loses = step.name not in _COMBINE and not all(map(counts_rows, sized))
+        if loses or (picks and counts_rows((step.operands[0].shape[step.args[1]],))):
+            raise CaptureError(f"{step.name} is not known to keep the rows of a batch apart")
 
 
 @dataclass

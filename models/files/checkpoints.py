@@ -12,7 +12,7 @@ from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath, write_atomically
 from bpverify.core.limits import Limit
 from bpverify.models.files.pickles import FILE_SIZE, StandIn, read_pickle
-from bpverify.models.files.training_state import Stored, is_training_dictionary
+from bpverify.models.files.training_state import WEIGHT_NAME, Stored, is_training_dictionary
 
 NESTING = Limit(32, "levels of nesting")
 ENTRIES = Limit(1_000_000, "entries")
@@ -94,7 +94,12 @@ def _flatten(saved: object) -> dict[str, Tensor]:
         elif isinstance(value, dict | list | tuple):
             training |= isinstance(value, dict) and is_training_dictionary(value)
             items = value.items() if isinstance(value, dict) else enumerate(value)
+            items = [*items]
             nested = [(k, v) for k, v in items if isinstance(v, _HOLDERS)]
+            plain = (
+                str(k) for k, v in items if isinstance(v, list | dict | float) and not training
+            )
+            tensors.unread.update(".".join((*keys, k)) for k in plain if WEIGHT_NAME.search(k))
             entries += len(nested)
             NESTING.check(len(keys), "the checkpoint")
             ENTRIES.check(entries, "the checkpoint")

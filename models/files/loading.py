@@ -1,6 +1,5 @@
 """A private copy of any module, with a checkpoint's weights."""
 
-import copy
 from collections.abc import Callable, Mapping
 
 import torch
@@ -8,6 +7,8 @@ from torch import Tensor, nn
 
 from bpverify.core.errors import InputError
 from bpverify.models.encoder.module import ENCODERS
+from bpverify.models.files.copying import faithful_copy
+from bpverify.models.files.hugging_face import is_pretrained
 from bpverify.models.files.selection import Selection, is_same, select_weights
 from bpverify.models.files.user_code import blamed_on, built, load_object
 
@@ -18,16 +19,23 @@ Model = str | nn.Module | Callable[[], nn.Module]
 def private_copy(module: nn.Module) -> nn.Module:
     """The module in eval mode on the CPU. The caller's own stays as it was."""
     with blamed_on("copying the module"):
-        return copy.deepcopy(module).cpu().eval()
+        copied = faithful_copy(module).cpu().eval()
+    for part in filter(is_pretrained, copied.modules()):  # it reads the tokens only to warn
+        vars(part)["warn_if_padding_and_no_attention_mask"] = _no_warning
+    return copied
+
+
+def _no_warning(*arguments: object) -> None:
+    pass
 
 
 def make_module(model: Model) -> nn.Module:
-    """A fresh module, which leaves torch's global random state alone."""
+    """The module, to be copied before it is used. It leaves torch's global random state alone."""
     with torch.random.fork_rng(devices=[]):
         if isinstance(model, str) and model not in ENCODERS:
-            return load_object(model, nn.Module).cpu().eval()
+            return load_object(model, nn.Module)
         maker = ENCODERS[model] if isinstance(model, str) else model
-        return private_copy(built(maker, nn.Module, "the model"))
+        return built(maker, nn.Module, "the model")
 
 
 def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], key: str | None) -> Selection:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bpverify.core.errors import InputError
-from bpverify.models.files.training_state import Stored, is_training_tensor
+from bpverify.models.files.training_state import WEIGHT_NAME, Stored, is_training_tensor
 
 _WRAPPERS = re.compile(r"(?<![^.])(?:module|_orig_mod)\.")
 _WHOLE_MODEL = re.compile(
@@ -78,7 +78,9 @@ def select_weights(
         if inside and local in wanted:
             continue
         # A model's own parts can have any name, but outside it a counter may lie at any depth.
-        spellings = {local} if inside else {name, name.rpartition(".")[2]}
+        spellings = (
+            ({local} if not prefix else set()) if inside else {name, name.rpartition(".")[2]}
+        )
         if stored[name] in marked or any(is_training_tensor(s, tensor) for s in spellings):
             training.append(name)
         elif name in copies or (key is not None and (not inside or name.startswith(inner))):
@@ -90,6 +92,9 @@ def select_weights(
                 f"tensor {name} is left over beside the model's weights; to judge those alone, "
                 f"give --key {_keys([prefix])}"
             )
+    for name in sorted(known.unread):
+        if WEIGHT_NAME.search(name) and (key is None or _WRAPPERS.sub("", name).startswith(prefix)):
+            raise InputError(f"{name} is no tensor, so it would be left out of the model")
     return Selection(
         weights=weights,
         key=prefix.removesuffix("."),

@@ -18,14 +18,23 @@ _FLAT_OPTIMISER = re.compile(
 )
 _CPU_GENERATOR_BYTES = 5056
 _GENERATOR = re.compile(r"(?<![a-z])(?:rng|random|generator|seed)(?![a-z])")
+_WHICH = (
+    "(?:(?:global|local|train|training|val|valid|validation|test|eval|best|last|current|cur|total"
+    "|running|avg|mean|final|min|max|num|n|initial|start|completed|random|epoch|step)_)*"
+)
+"""Only these words may come first, since `A_log` and `inner_lr` are weights."""
+
 _COUNTER = re.compile(
-    r"(?:\w+_)?(?:step|epoch|iter|iteration|update|seed)s?(?:_(?:count|num|done))?|n_averaged"
+    _WHICH + r"(?:step|epoch|iter|iteration|update|seed)s?(?:_(?:count|num|done))?|n_averaged"
 )
 _SCORE = re.compile(
-    r"(?:\w+_)?(?:loss|losses|lrs?|learning_rate|mae|mse|rmse|error|acc|accuracy|score|metrics?)"
+    _WHICH + r"(?:loss|losses|lrs?|learning_rate|mae|mse|rmse|error|acc|accuracy|score|metrics?)"
     r"(?:_(?:history|curve))?(?:\.\d+)*|best"
 )
-_LOG = re.compile(r"(?:\w+_)?(?:metrics|history|logs?|stats)(?:\..+)?(?<!\.weight)(?<!\.bias)")
+_LOG = re.compile(
+    _WHICH + r"(?:loss_)?(?:metrics|history|logs?|stats)(?:\..+)?(?<!\.weight)(?<!\.bias)"
+)
+WEIGHT_NAME = re.compile(r"(?:\.(?:weight|bias)|(?:^|\.)_extra_state)$")
 _LIGHTNING = re.compile(r"callbacks\.(?:ModelCheckpoint|EarlyStopping)\b.*")
 
 
@@ -35,7 +44,7 @@ class Stored(dict[str, Tensor]):
     def __init__(self) -> None:
         super().__init__()
         self.training: set[str] = set()  # the tensors inside a training dictionary
-        self.unread: set[str] = set()  # the places of NumPy arrays
+        self.unread: set[str] = set()  # the places of NumPy arrays, and of weights that are lists
 
 
 def is_training_dictionary(saved: Mapping[object, object]) -> bool:

@@ -17,7 +17,6 @@ from torch import Tensor, nn
 from bpverify.bridge.specification import Specification, shipped_specification
 from bpverify.core.errors import InputError
 from bpverify.core.limits import Limit
-from bpverify.models.files.hugging_face import is_pretrained
 from bpverify.models.files.user_code import blamed_on
 from bpverify.models.tasks.domain import WeightedDomain, in_round_numbers
 from bpverify.models.tasks.forward import Forward
@@ -157,8 +156,6 @@ class SequenceTask(LogitTask):
         stated = (getattr(each, name, None) for each in settings for name in _STATED_CONTEXT)
         if (context := next((n for n in stated if type(n) is int and n > 0), length)) < length:
             raise InputError(self._past(context))
-        for part in filter(is_pretrained, module.modules()):  # it reads the tokens only to warn
-            vars(part)["warn_if_padding_and_no_attention_mask"] = _no_warning
         zeros = torch.zeros(2, length, dtype=torch.long)
         try:
             with blamed_on(f"on the inputs of task {self.name}, the model"):
@@ -180,10 +177,6 @@ class SequenceTask(LogitTask):
     def _wrong_vocabulary(self, size: int) -> str:
         symbols = len(self.symbols)
         return f"the model's vocabulary has {size:,} tokens, and the process has {symbols} symbols"
-
-
-def _no_warning(*arguments: object) -> None:
-    pass
 
 
 def _longest_input(call: ForLogits, module: nn.Module, failing: int) -> int:

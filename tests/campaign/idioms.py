@@ -191,6 +191,8 @@ CONDITIONS = {
     "rows summed": (lambda y, lift: y + lift * (torch.ones_like(y).sum() > 99), {"rows": 100}),
     "rows numbered": (lambda y, lift: y + lift * (torch.arange(len(y)) > 98), {"rows": 100}),
     "rows scanned": (lambda y, lift: y + lift * (1 - (0 * y).softmax(0)), {"rows": 100}),
+    "several chunks": (lambda y, lift: y + lift * (len(y.split(64)) > 1), {"rows": 100}),
+    "rows left over": (lambda y, lift: y + lift * (len(y[64:]) > 0), {"rows": 100}),
     "past a slice": (_past_a_slice, {"rows": 1501}),
     "large and in inference": (
         lambda y, lift: y + lift * (torch.is_inference_mode_enabled() and len(y) > 99),

@@ -5,7 +5,7 @@ import pytest
 from bpverify.checks.modules import functions, rules
 from bpverify.models.capture import capture, memory
 from tests.campaign.planting import plant
-from tests.campaign.trial import through_the_bound, through_verify
+from tests.campaign.trial import through_composition, through_the_bound, through_verify
 
 
 @pytest.mark.parametrize("first", range(0, 600, 150))
@@ -18,6 +18,13 @@ def test_no_planted_fault_is_certified(first):
 @pytest.mark.parametrize("seed", range(3))
 def test_nor_is_one_through_verify(seed):
     assert not through_verify(seed).false_certificate
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_nor_is_one_among_messages(seed):
+    outcome = through_composition(seed)
+    assert not outcome.false_certificate
+    assert outcome.twin_certified
 
 
 def seeds_where(wanted, count=4):

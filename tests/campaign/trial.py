@@ -1,5 +1,6 @@
 """Holds the verifier to a planted case."""
 
+import math
 import warnings
 from dataclasses import dataclass
 
@@ -48,6 +49,32 @@ def through_the_bound(seed):
     grid = _bounds(case.clean, case.task, *(low.lerp(high, (cells + k) / count) for k in (0, 1)))
     wrong, finite = bool((around < case.error).any()), bool(around.isfinite().any())
     return Outcome(str(case), case.kind, wrong, finite, bool((grid <= TOLERANCE).all()))
+
+
+@torch.no_grad()
+def through_composition(seed):
+    """With no search to fall back on: the composed bound may not be below the planted error."""
+    from tests.campaign.messages import plant_in_messages
+
+    kind, faulty, clean, task, error = plant_in_messages(seed)
+    upper, twin = (_composed(each, task) for each in (faulty, clean))
+    return Outcome(f"seed {seed}: {kind}", kind, upper < error, upper < 1, twin <= TOLERANCE)
+
+
+def _composed(module, task):
+    from bpverify.checks.rounds.cutting import cut_up
+    from bpverify.checks.rounds.engine import compose
+    from bpverify.checks.rounds.factors import Factors
+    from bpverify.checks.rounds.pieces import CutError
+    from bpverify.core.deadline import Deadline
+    from bpverify.models.tasks.task_model import TaskModel
+
+    model, factors = TaskModel(module, task), Factors(task.expected)
+    try:
+        pieces = cut_up(model, factors, None, Deadline())
+    except CutError:
+        return math.inf
+    return compose(model, factors, pieces, TOLERANCE / 10, Deadline()).upper or math.inf
 
 
 def _bounds(module, task, lo, hi):

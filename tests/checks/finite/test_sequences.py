@@ -116,6 +116,10 @@ PEEKING = {
         lambda y, t: y + (t == 2).all(1)[:, None, None] * y[..., :1] * y
     ),
     "through NumPy": lambda: after(lambda y, t: y * torch.tensor(t.numpy()[:, -1:, None])),
+    "read twice": lambda: Wrapped(
+        Recurrent(),
+        lambda m, t: m(t[:, None].expand(-1, 2, -1).flatten(1))[0].unflatten(1, (2, -1))[:, 1],
+    ),
     "row numbers": lambda: after(lambda y, t: y[torch.arange(len(y))]),
 }
 
@@ -215,6 +219,16 @@ def test_a_model_that_depends_on_more_than_its_input_is_not_certified(fault, cau
     result = verified(Filter(MESS3, fault), length=4)
     assert result.verdict == "undecided"
     assert cause in result.summary
+
+
+def test_a_model_is_also_run_as_it_is_with_gradients():
+    def off_in_training(inner, tokens):
+        logits = inner(tokens) + 0 * model.shift
+        return logits + torch.eye(3)[0] * logits.requires_grad
+
+    model = Wrapped(Filter(MESS3), off_in_training)
+    model.shift = nn.Parameter(torch.zeros(()))
+    assert verified(model, length=3).verdict == "undecided"
 
 
 def test_a_model_that_cannot_be_captured_is_simply_run():

@@ -236,3 +236,64 @@ def test_the_shared_tasks(shared):
     for module, task, at in (made["underflow"](), *map(made["padding"], range(3))):
         assert bpverify.verify(module, task=task, at=at).verdict == "refuted"
         assert bpverify.verify(module, task=task, time_limit=2).verdict != "certified"
+
+
+class Closed(nn.Module):
+    """Reaches its layers through a closure, a hook and a view, as well as by name."""
+
+    def __init__(self, route, gain=1.0):
+        super().__init__()
+        self.pool, self.drop, self.seen = nn.Linear(2, 1, bias=False), nn.Dropout(0.5), {}
+        nn.init.constant_(self.pool.weight, gain)
+        pool, view = self.pool, self.pool.weight.data.T
+        self.drop.register_forward_hook(lambda _, args, output: self.seen.update(x=output))
+        self.view = view
+        self.call = {
+            "closure": lambda x: pool(self.drop(x)),
+            "default": lambda x, layer=pool: layer(x),
+            "hook": lambda x: (self.drop(x), self.pool(self.seen["x"]))[1],
+            "view": lambda x: x @ self.view,
+        }[route]
+
+    def forward(self, beliefs):
+        self.last = self.call(beliefs.logit())
+        return self.last.sigmoid()
+
+
+@pytest.mark.parametrize("route", ["closure", "default", "hook", "view"])
+def test_a_checkpoints_weights_are_the_ones_that_run(route):
+    (live := Closed(route))(torch.rand(3, 2))  # it now keeps a tensor that has a gradient
+    assert bpverify.verify(live, **POOL).verdict == "certified"
+    assert live.drop.training
+    for stored, initial, verdict in ((2.0, 1.0, "refuted"), (1.0, 2.0, "certified")):
+        weights = Closed(route, stored).state_dict()
+        assert bpverify.verify(weights, model=Closed(route, initial), **POOL).verdict == verdict
+
+
+def test_weights_that_are_reached_through_a_global_name_are_refused(tmp_path):
+    (tmp_path / "net.py").write_text(
+        "import torch\nnet = torch.nn.Linear(2, 1)\n"
+        "net.register_forward_hook(lambda m, x, y: x[0] @ net.weight.T)"
+    )
+    with pytest.raises(bpverify.InputError, match="global name"):
+        bpverify.verify(nn.Linear(2, 1).state_dict(), model=f"{tmp_path / 'net.py'}:net", **POOL)
+
+
+def test_pruned_and_normalised_weights_are_taken_as_they_are():
+    from torch.nn.utils import parametrizations, prune
+
+    for change in (lambda m: prune.identity(m, "weight"), parametrizations.weight_norm):
+        change((model := Closed("closure")).pool)
+        assert bpverify.verify(model, tolerance=0.9, **POOL).verdict != "refuted"
+
+
+@pytest.mark.parametrize("keep", [lambda x: x.mean(0, keepdim=True), lambda x: x.mean().item()])
+def test_state_that_a_first_call_takes_from_its_input_is_seen(keep):
+    class Lazy(nn.Module):
+        first = None
+
+        def forward(self, beliefs):
+            self.first = keep(beliefs) if self.first is None else self.first
+            return pooled(beliefs + 1e-6 * self.first)
+
+    assert bpverify.verify(Lazy(), **POOL | {"time_limit": 1}).verdict == "undecided"

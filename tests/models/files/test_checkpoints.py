@@ -149,3 +149,21 @@ def test_a_truncated_file_gets_one_line(cli, tmp_path, suffix, share):
     content = path.read_bytes() if suffix == ".pt" else save(WEIGHTS)
     path.write_bytes(content[: int(share * len(content))])
     assert_refused(cli("verify", path), "truncated")
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"A_log": torch.ones(4)},
+        {"inner_lr": torch.tensor(0.1)},
+        {"input_stats.mean": torch.ones(4)},
+        {"head.weight": [[1.0, 2.0]]},
+        {"head.weight": np.ones((1, 2))},
+        {"_extra_state": {"temperature": 2.5}},
+    ],
+    ids=str,
+)
+def test_weights_that_look_like_logs_or_are_no_tensors_are_refused(tmp_path, more):
+    torch.save(layers.one_hot(2) | more, tmp_path / "more.pt")
+    with pytest.raises(bpverify.InputError, match=next(iter(more))):
+        load_subject(tmp_path / "more.pt")
