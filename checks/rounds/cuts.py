@@ -129,11 +129,25 @@ class Cutter:
             last = max(doubtful, key=lambda each: each.number)
             before = _narrowed({*frontier - {last}, *last.frontier})
             meanings += self._meanings(before) if before else ()
-        free = set(range(len(nodes)))
-        for places in _groupings(len(nodes), {each.odds.shape[1] + 1 for each, _ in meanings}):
-            if free.issuperset(places) and (
-                found := self._matches(meanings, values[:, places], np.inf if hinted else _CLOSE)
-            ):
+        free, states = set(range(len(nodes))), {each.odds.shape[1] + 1 for each, _ in meanings}
+        matches: dict[tuple[int, ...], tuple[list[Cut], Frontier] | None] = {}
+
+        def match(places: tuple[int, ...]) -> tuple[list[Cut], Frontier] | None:
+            if places not in matches:
+                close = np.inf if hinted else _CLOSE
+                matches[places] = self._matches(meanings, values[:, places], close)
+            return matches[places]
+
+        def is_plain(place: int) -> bool:
+            found = match((place,))
+            return bool(
+                found and found[0][0].missed < _EXACT and found[0][0].code.kind == Kind.LOG_ODDS
+            )
+
+        singles = [(place,) for place in range(len(nodes))]
+        plain = [each for each in singles if is_plain(*each)]
+        for places in (*plain, *_vectors(len(nodes), states), *singles):
+            if free.issuperset(places) and (found := match(places)):
                 free.difference_update(places)
                 cuts, reads = found
                 own = tuple(nodes[k] for k in places)
@@ -151,7 +165,9 @@ class Cutter:
             if values.shape[1] == 1 and meaning.odds.shape[1] > 1:
                 continue
             prior = float(self.factors.priors[meaning.variable][0])
-            if (fit := self._fitter.fit(values, meaning.odds, prior)) and fit[1] < close:
+            recoded = meaning.factor is None and len(meaning.inputs) == 1
+            fit = self._fitter.fit(values, meaning.odds, prior)
+            if fit and fit[1] < (_EXACT if recoded else close):
                 fits.append((replace(meaning, code=fit[0], missed=fit[1]), frontier))
         if not fits:
             return None
@@ -246,19 +262,19 @@ def _improves(cut: Cut, site: _Site) -> bool:
         return True
     if cut.factor is None:
         return cut.code.kind.rank > old.code.kind.rank and cut.missed < _EXACT
-    better = cut.missed < old.missed / 2 - _EXACT
-    return better or (
-        cut.code.kind.rank >= old.code.kind.rank and cut.missed < 1.2 * old.missed + _EXACT
+    # A later vector may be normalised, which keeps its gauge from drifting.
+    handier = cut.code.kind.rank > old.code.kind.rank or all(
+        each.code.kind.is_vector for each in (cut, old)
     )
+    return cut.missed < (1.2 * old.missed + _EXACT if handier else 0.9 * old.missed - _EXACT)
 
 
-def _groupings(count: int, states: Collection[int]) -> Iterator[list[int]]:
-    """Vectors, with the state as the last axis or the first, and then single numbers."""
+def _vectors(count: int, states: Collection[int]) -> Iterator[tuple[int, ...]]:
+    """With the state as the last axis, or the first."""
     for size in sorted(states):
-        if size <= MOST_STATES and count % size == 0:
-            yield from np.arange(count).reshape(-1, size).tolist()
-            yield from np.arange(count).reshape(size, -1).T.tolist() if count > size else ()
-    yield from ([place] for place in range(count))
+        if count % size == 0:
+            yield from map(tuple, np.arange(count).reshape(-1, size).tolist())
+            yield from map(tuple, np.arange(count).reshape(size, -1).T.tolist())
 
 
 def _narrowed(sites: set[_Site]) -> Frontier | None:

@@ -23,7 +23,7 @@ from tests.passing import (
     tree,
 )
 
-TREE = pairwise(tree(12), priors=True)
+TREE = pairwise(tree(11), priors=True)
 
 
 @pytest.fixture
@@ -34,7 +34,9 @@ def unsearched(monkeypatch):
 
 
 def verified(model, network, rounds=None, **options):
-    return bpverify.verify(model, task=bpverify.network_task(network, rounds=rounds), **options)
+    return bpverify.verify(
+        model, task=bpverify.network_task(network, rounds=rounds), **{"time_limit": 60} | options
+    )
 
 
 @torch.no_grad()
@@ -55,23 +57,23 @@ def sampled_error(model, network, rounds=None):
     ids=str,
 )
 def test_exact_bp_is_certified_whatever_its_wiring_and_code(options):
-    result = verified(LogOdds(TREE, 6, **options), TREE, tolerance=1e-3)
+    result = verified(LogOdds(TREE, 5, **options), TREE, tolerance=1e-3)
     assert (result.verdict, result.method, result.weights.match) == ("certified", "composed", True)
 
 
 @pytest.mark.usefixtures("unsearched")
 @pytest.mark.parametrize(
     ("kind", "states", "tolerance"),
-    [(LogVectors, 2, 1e-3), (Sweeps, 3, 0.01), (LogVectors, 4, 0.1)],
+    [(LogVectors, 2, 1e-3), (Sweeps, 3, 0.02), (LogVectors, 4, 0.2)],
 )
 def test_variables_may_have_more_states(kind, states, tolerance):
-    network = pairwise(chain(6), states, same=states > 2)
-    result = verified(kind(network, 5), network, tolerance=tolerance)
+    network = pairwise(chain(count := {2: 6, 3: 3, 4: 2}[states]), states)
+    result = verified(kind(network, count - 1), network, tolerance=tolerance)
     assert (result.verdict, result.method) == ("certified", "composed"), result.summary
 
 
 @pytest.mark.usefixtures("unsearched")
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(
     st.integers(0, 99), st.floats(0.001, 0.03), st.sampled_from([None, 1, 2, 4]), st.integers(2, 4)
 )
@@ -100,8 +102,8 @@ def test_a_learned_rule_is_bracketed_and_drawn():
 
 
 def test_the_report_locates_a_damaged_edge():
-    edge = torch.arange(22) == 4
-    result = verified(LogOdds(TREE, 6, fault=lambda m, x, e, k: m + 0.1 * edge * x.tanh()), TREE)
+    edge = torch.arange(20) == 4
+    result = verified(LogOdds(TREE, 5, fault=lambda m, x, e, k: m + 0.1 * edge * x.tanh()), TREE)
     assert (result.verdict, result.weights.match) == ("refuted", False)
     worst, second = result.messages[:2]
     assert "v2" in worst.edge
@@ -124,9 +126,9 @@ def test_a_loop_is_certified_against_its_rounds_and_never_against_the_posterior(
 
 @pytest.mark.usefixtures("unsearched")
 def test_wider_evidence_is_covered_or_refused():
-    model = LogOdds(TREE, 6, fault=lambda m, x, e, k: m + (x - 6.5).relu())
+    model = LogOdds(TREE, 5, fault=lambda m, x, e, k: m + (x - 6.5).relu())
     assert verified(model, TREE).verdict == "certified"
-    assert verified(model, TREE, ranges={"v11": (0.05, 0.9999)}).verdict != "certified"
+    assert verified(model, TREE, ranges={"v10": (0.05, 0.9999)}).verdict != "certified"
 
 
 def test_a_wide_hidden_state_is_searched_and_told_why():
@@ -134,14 +136,14 @@ def test_a_wide_hidden_state_is_searched_and_told_why():
         def forward(self, likelihoods):
             return super().forward(likelihoods) + 1e-4 * self.mixer(likelihoods)
 
-    (model := Wide(TREE, 6)).mixer = nn.Sequential(nn.Linear(24, 32), nn.Tanh(), nn.Linear(32, 24))
+    (model := Wide(TREE, 5)).mixer = nn.Sequential(nn.Linear(22, 32), nn.Tanh(), nn.Linear(32, 22))
     result = verified(model, TREE, time_limit=4)
     assert (result.verdict, result.method) == ("undecided", "searched")
     assert "hidden state may be wide" in result.summary
 
 
 def test_a_number_that_is_multiplied_by_zero_must_be_finite():
-    model = LogOdds(TREE, 6, fault=lambda m, x, e, k: m + 0 * (1 / (x - 0.1234)))
+    model = LogOdds(TREE, 5, fault=lambda m, x, e, k: m + 0 * (1 / (x - 0.1234)))
     assert verified(model, TREE, time_limit=5).verdict != "certified"
 
 

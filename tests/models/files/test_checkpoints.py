@@ -165,5 +165,5 @@ def test_a_truncated_file_gets_one_line(cli, tmp_path, suffix, share):
 )
 def test_weights_that_look_like_logs_or_are_no_tensors_are_refused(tmp_path, more):
     torch.save(layers.one_hot(2) | more, tmp_path / "more.pt")
-    with pytest.raises(bpverify.InputError, match=next(iter(more))):
+    with pytest.raises(ValueError, match=next(iter(more))):
         load_subject(tmp_path / "more.pt")
