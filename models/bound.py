@@ -33,7 +33,10 @@ class Bound:
         if replacing is None:
             first, _, second = goals[0].typed
             chained = len(goals) == 2 and second == goals[1].typed[0]
-            self._replaced = {second if chained or not first.variables else first}
+            side = second if chained or not first.variables else first
+            if not side.variables:
+                raise InputError(f"{to_text(side)} has no variable: derive one comparison alone")
+            self._replaced = {side}
         else:
             self._replaced = {p for p in parts if p.op == _SPELLINGS.get(replacing, replacing)}
             if not self._replaced:
@@ -63,17 +66,24 @@ class Bound:
         so `<` is checked as `<=`.
         """
         __tracebackhide__ = True
-        inputs = self._draw(reach, samples, dtype, seed)
+        with torch.inference_mode(False):
+            inputs = self._draw(reach, samples, dtype, seed)
 
         def theirs(*args: Tensor) -> Tensor:
-            output = function(*(arg.to(dtype) for arg in args))
+            output = function(*(arg.to(dtype, copy=True) for arg in args))  # it may work in place
             if not isinstance(output, Tensor) or output.shape != args[0].shape:
                 got = (*output.shape,) if isinstance(output, Tensor) else type(output).__name__
                 raise AssertionError(f"expected shape {(*args[0].shape,)}, not {got}")
+            cut_off = any(arg.requires_grad for arg in args) and not output.requires_grad
+            if cut_off and (output != output[0]).any():
+                raise AssertionError(
+                    "the function returns no gradient, and diff needs one: "
+                    "compute it in torch, without detach or no_grad"
+                )
             return output.double()
 
         for goal in self._goals:
-            with torch.enable_grad():
+            with torch.inference_mode(False), torch.enable_grad():
                 left, right = (
                     self._value(n, inputs, theirs).detach() for n in (goal.left, goal.right)
                 )
@@ -142,4 +152,4 @@ class Bound:
 def _excess(op: str, left: Tensor, right: Tensor) -> Tensor:
     """By how much a relation fails, relative to the smaller side."""
     gap = (left - right) / torch.minimum(left.abs(), right.abs()).clamp(min=1)
-    return {"=": gap.abs(), "!=": (gap == 0).double()}.get(op, gap)
+    return {"=": gap.abs(), "!=": (gap == 0).double().where(~gap.isnan(), gap)}.get(op, gap)

@@ -75,7 +75,7 @@ def draft(request: Request, name: str, seed: int) -> Draft:
 
 def _reason(error: StuckError) -> str:
     if isinstance(error, ConditionError):
-        return f"could not show that {to_text(error.condition)}, which it needs to be defined"
+        return f"could not show that {to_text(error.condition)}, which the proof needs"
     return f"no proof was found, as {error}"
 
 
@@ -196,7 +196,7 @@ def _decide_lists(request: Request, name: str, seed: int) -> Draft:
                 short.append(replace(request, subject=goals, domain=domain))
                 witness = witness or (point if all(lengths) else None)
     if not witness:  # empty lists would meet any assumption on their members
-        return Draft(stuck=_NO_POINT)
+        return Draft(stuck=f"with lists of up to {max(_SHORT_LENGTHS)} members, {_NO_POINT}")
     if refutation := next(filter(None, (_quick_refutation(r, seed) for r in short)), None):
         return Draft(refutation=refutation)
     induction = Induction(Book(name), statement)

@@ -131,8 +131,9 @@ class Folded:
         if node.op == "diff" and has_lists(node):
             raise InputError("diff cannot take a list: write out its members")
         if node.op == "count":
-            if not (terms := self._terms("sum", node.args[0])):
-                raise InputError("count needs a list, as in count(p...)")
+            # A count drops the terms, so nothing would show that they are defined.
+            if not (terms := self._terms("sum", node.args[0])) or terms.body.args:
+                raise InputError("count needs a plain list, as in count(p...)")
             return self._fold(Fold("sum", ONE, terms.source))
         if node.op not in _OPERATIONS:
             return node.with_args(map(self._scalar, node.args))

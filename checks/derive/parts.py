@@ -32,7 +32,8 @@ from bpverify.checks.derive.search import points
 from bpverify.checks.derive.steps import Step, narrate
 
 _SMALL, _SMALL_EQUATION, _TRIES = 9, 40, 2
-_RATIONAL = ("var", "num", "add", "sub", "mul", "div", "neg", "update", "odds", "logit", "sigmoid")
+_ARITHMETIC = ("var", "num", "add", "sub", "mul", "div", "neg")
+_RATIONAL = (*_ARITHMETIC, "update", "odds", "logit", "sigmoid")
 _HOLE = variable("?")
 
 Slope = tuple[Node, Fact]
@@ -55,7 +56,24 @@ def establish(
     except StuckError:
         with suppress(StuckError):
             return routes[1]()
+        with suppress(StuckError):
+            if lemma := _over_reals(book, domain, claims, narrator):
+                return lemma
         raise
+
+
+def _over_reals(
+    book: Book, domain: Domain, claims: Claims, narrator: Narrator | None
+) -> Lemma | None:
+    """An inequality that does not need the ranges. Written in odds, it has a higher degree."""
+    goal, wider = claims[-1], Domain(domain.variables, domain.variables, domain.assumptions)
+    plain = all(node.op in (*_ARITHMETIC, "pow") for node in walk(*goal.args))
+    if not plain or "<" not in goal.op or domain.variables <= domain.real:
+        return None
+    if not all(map(sample(wider).allows, as_relations(goal))):
+        return None
+    lemma = book.prove(wider, claims, narrator)
+    return book.add(domain, claims, lemma.at(*in_scope(domain)), lemma.steps)
 
 
 class _Parts:

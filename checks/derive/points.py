@@ -65,6 +65,8 @@ class Point:
             return to_text(number(Fraction(str(value))))
         if isinstance(value, fmpq) and value.height_bits() < 40:
             return str(value)
+        if isinstance(value, arb) and value.contains(0) and value.rad() < 2.0 ** -(PRECISION // 2):
+            return "0"
         with ctx.workprec(PRECISION):
             return str(arb(value).str(digits, radius=False))
 

@@ -11,6 +11,9 @@ def proved():
         "update(a, c) <= update(b, c); assume a <= b",
         "x < softplus(x) < exp(x) + 1; real x; assume x > 0",
         "a == a",
+        "softplus(x) >= x; real x",
+        "exp(x) != 0; real x",
+        "a < 1 < 1 + a",
     ]
     return derive_all(statements).results
 
@@ -58,3 +61,28 @@ def test_the_new_functions_agree_with_torch_far_from_zero():
     assert expectation("parity(x, y)", real="x y")(far, 3.0).tolist() == pytest.approx(
         [-3, 3], 1e-3
     )
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_slope_is_not_taken_as_zero_when_autograd_is_off(proved, mode):
+    bound = proved[0].bound("sigmoid")
+    with pytest.raises(AssertionError, match="no gradient"):
+        bound.assert_matches(mode()(torch.tanh))
+    with mode(), pytest.raises(AssertionError, match="fails at"):
+        bound.assert_matches(torch.tanh)
+    bound.assert_matches(torch.zeros_like)
+
+
+def test_a_function_that_works_in_place_does_not_move_the_bound(proved):
+    with pytest.raises(AssertionError, match="fails at"):
+        proved[4].bound().assert_matches(lambda x: x.sub_(1))
+
+
+def test_nan_is_not_unequal(proved):
+    with pytest.raises(AssertionError, match="fails at"):
+        proved[5].bound().assert_matches(lambda x: x * torch.nan)
+
+
+def test_a_constant_is_no_place_for_a_function(proved):
+    with pytest.raises(InputError, match="1 has no variable"):
+        proved[6].bound()

@@ -125,8 +125,23 @@ def test_a_false_law_of_lists_fails_on_a_short_one(statement, members):
     assert derive(statement).counterexample.keys() == members
 
 
+def test_sides_that_are_zero_are_printed_as_zero():
+    assert derive("log(a) - log(a) < 0").findings[1].text == "left = right = 0, exactly"
+
+
 def test_the_empty_list_alone_is_no_domain():
     assert derive("sum(p...) == 0", assume="p... > 2").verdict == "undecided"
+
+
+@pytest.mark.parametrize(
+    ("statement", "cause"),
+    [
+        ("sum(repeat(a, n)) >= 0; assume n >= 5", "lists of up to 3"),
+        ("diff(abs(x)^2, x) == 2*x; real x", "which the proof needs"),
+    ],
+)
+def test_an_undecided_statement_has_a_true_cause(statement, cause):
+    assert cause in derive(statement).findings[0].text
 
 
 def test_a_law_that_fails_only_on_long_lists_is_not_proved():
@@ -146,6 +161,8 @@ def test_a_law_that_fails_only_on_long_lists_is_not_proved():
         ("diff(update(a, p...), a) < 0", "write out", "diff(update(a, b, c), a) < 0"),
         ("update(repeat(a, 3)) == a", r"repeat\(a, n\)", "update(repeat(a, n)) == a"),
         ("count(a) == 1", r"count\(p...\)", "count(p...) == 1"),
+        ("count(log(-p...)) >= 0", r"count\(p...\)", "count(p...) >= 0"),
+        ("count(repeat(1/0, n)) == n", r"count\(p...\)", "count(p...) >= 0"),
         ("sum(shuffle(a)) == 1", r"shuffle\(p...\)", "sum(shuffle(p...)) == 1"),
     ],
 )
