@@ -17,6 +17,7 @@ from bpverify.models.networks.network import Floats
 _ROUND_SCALES = (1.0, -1.0, 2.0, -2.0, 0.5, -0.5)
 _NEARLY_AS_GOOD, _NOISE = 5, 1e-5
 _REMEMBERED = 8
+_FAINT = 0.03  # in log-odds
 
 
 class Kind(IntEnum):
@@ -72,6 +73,7 @@ class Fitter:
 
     scales: list[float] = field(default_factory=lambda: [*_ROUND_SCALES])
     offsets: list[tuple[float, ...]] = field(default_factory=list)
+    scale_in_use: float = 1.0  # that of the last sum in log-odds
 
     def fit(self, values: Floats, odds: Floats, prior: float) -> tuple[Code, float] | None:
         """The code in which `values` best give `odds`, and the share of their spread it misses."""
@@ -89,10 +91,16 @@ class Fitter:
                 missed = max(1 - xy * xy / xx / yy, 0) ** 0.5
                 if best is None or missed < best[0] / 2:
                     best = missed, kind, shift, x, y, xy / xx
-        if best is None:
-            return None
-        missed, kind, shift, x, y, scale = best
-        return Code(kind, scale, tuple((y - scale * x).mean(0)), shift), missed
+        found = None
+        if best is not None:
+            missed, kind, shift, x, y, scale = best
+            found = Code(kind, scale, tuple((y - scale * x).mean(0)), shift), missed
+        if values.shape[1] == 1 and not (found and found[1] < _FAINT):
+            # A weak coupling's message hardly varies, so a small error is most of its spread.
+            scale = self.scale_in_use
+            if (off := float(np.sqrt(np.square(values / scale - odds).mean()))) < _FAINT:
+                return Code(Kind.LOG_ODDS, scale, (0.0,)), off
+        return found
 
     def tidied(self, code: Code, missed: float, values: Floats, odds: Floats) -> Code:
         """A code that is nearly as good, and is likely to be the one that the model means."""

@@ -22,6 +22,7 @@ from bpverify.models.networks.network import Floats
 MOST_STATES = 4
 _WIDEST_FRONTIER, _WIDEST_LAYER = 16, 12
 _LARGEST_TABLE = 256
+_ROUNDING = 2e-6  # below this, the first of two meanings is as good as any
 _CLOSE, _EXACT = 0.15, 1e-4
 """The share of a node's spread that a code may miss: to be proposed, and to count as exact."""
 
@@ -171,7 +172,7 @@ class Cutter:
                 fits.append((replace(meaning, code=fit[0], missed=fit[1]), frontier))
         if not fits:
             return None
-        best, reads = min(fits, key=lambda each: max(each[0].missed, _EXACT))
+        best, reads = min(fits, key=lambda each: max(each[0].missed, _ROUNDING))
         rivals = [
             each
             for each, frontier in sorted(fits, key=lambda each: each[0].missed)
@@ -181,6 +182,8 @@ class Cutter:
         for each in rivals or [best]:
             code = self._fitter.tidied(each.code, each.missed, values, each.odds)
             cuts.append(replace(each, code=code, odds=code.decoded(values)))
+            if each.factor is None and code.kind == Kind.LOG_ODDS and EVIDENCE in each.sources:
+                self._fitter.scale_in_use = code.scale
         return cuts, reads
 
     def _meanings(self, frontier: Frontier) -> Iterator[tuple[Cut, Frontier]]:

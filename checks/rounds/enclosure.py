@@ -78,7 +78,8 @@ class Encloser:
         reached = [each.centre.abs() + each.linear - each.nonlinear for each in errors]
         ends = [each.range() for each in outputs]
         low, high = (torch.cat([boxes.lo[:, :0], *(each[k] for each in ends)], 1) for k in (0, 1))
-        looseness = _looseness(boxes, exact.influence + own.influence, outputs[: shape.states - 1])
+        results = outputs[: shape.states - 1] or [run.value(shape.roots[0])]
+        looseness = _looseness(boxes, shape, exact.influence + own.influence, results)
         lower = torch.cat(reached, 1).amax(1).clamp(min=0)
         return Enclosed(upper + 0 * (low + high).sum(1), lower, low, high, looseness)
 
@@ -110,18 +111,17 @@ class Encloser:
         return [rules.add(each, first, alpha=-1) for each in others]
 
 
-def _looseness(boxes: Boxes, influence: Tensor, results: Sequence[Form]) -> Tensor:
+def _looseness(boxes: Boxes, shape: Shape, influence: Tensor, results: Sequence[Form]) -> Tensor:
     """An axis matters if it moves some nonlinearity, and more if it moves the result."""
-    width = boxes.hi - boxes.lo
-    looseness = (influence / influence.sum(0).clamp(min=1e-30)).T
-    if results:
-        basis = results[0].basis
-        involves = torch.tensor(degrees(basis.inputs, basis.order)).clamp(max=1).double()
-        moved = sum(each.terms[: basis.polynomial, :, 0].abs() for each in results)
-        unknown = sum(each.slack for each in results)  # which any axis may have caused
-        weighted = (torch.as_tensor(moved).T @ involves + unknown) * width**2 * (looseness > 1e-3)
-        weighted = weighted / weighted.sum(1, keepdim=True)
-        looseness = weighted.where(weighted.isfinite().all(1, keepdim=True), looseness)
+    basis, width = results[0].basis, boxes.hi - boxes.lo
+    nonlinear = (influence / influence.sum(0).clamp(min=1e-30)).T
+    involves = torch.tensor(degrees(basis.inputs, basis.order)).clamp(max=1).double()
+    moved = torch.stack([each.terms[: basis.polynomial, :, 0].abs() for each in results]).sum(0)
+    # Slack may come from any axis, but seldom from a gauge, which should cancel.
+    unknown = torch.stack([each.slack for each in results]).sum(0) * torch.tensor(shape.is_odds)
+    weighted = (moved.T @ involves + unknown) * width**2 * (nonlinear > 1e-3)
+    weighted = weighted / weighted.sum(1, keepdim=True)
+    looseness = weighted.where(weighted.isfinite().all(1, keepdim=True), nonlinear * width)
     return looseness + 0.1 * (width / width.sum(1, keepdim=True)) ** 2
 
 

@@ -136,8 +136,7 @@ class Prover:
 
 def _roomy(shape: Shape, span: Floats) -> Floats:
     """A gauge gets no room, since it passes on to the result undiminished."""
-    is_odds = [k < port.states - 1 for port in shape.ports for k in range(port.width)]
-    room = _ROOM * (span[1] - span[0]) / 2 * np.array(is_odds) * (shape.table is not None)
+    room = _ROOM * (span[1] - span[0]) / 2 * np.array(shape.is_odds) * (shape.table is not None)
     return np.stack([span[0] - room, span[1] + room])
 
 

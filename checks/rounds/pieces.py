@@ -53,6 +53,11 @@ class Shape(NamedTuple):
     table: tuple[tuple[int, ...], tuple[bool, ...]] | None = None  # its shape, and what is not zero
     is_check: bool = False  # the table sees only parity, and is given by its bias
 
+    @property
+    def is_odds(self) -> list[bool]:
+        """For each coordinate of the ports, whether it is log-odds, and not a gauge."""
+        return [k < port.states - 1 for port in self.ports for k in range(port.width)]
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Piece:

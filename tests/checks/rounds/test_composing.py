@@ -35,7 +35,7 @@ def unsearched(monkeypatch):
 
 def verified(model, network, rounds=None, **options):
     return bpverify.verify(
-        model, task=bpverify.network_task(network, rounds=rounds), **{"time_limit": 60} | options
+        model, task=bpverify.network_task(network, rounds=rounds), **{"time_limit": 25} | options
     )
 
 
