@@ -78,7 +78,21 @@ def faults(folder):
             row(f"{name}, {size:,}", damaged, tree(folder, size))
 
 
-PARTS = {each.__name__: each for each in (seeds, sizes, constructed, faults)}
+def lean(folder):
+    from safetensors.torch import load_file, save_file
+
+    from tests.looped_faults import changed
+
+    model, network, proof = trained(folder), tree(folder, 100), folder / "Looped.lean"
+    found = row("write a certificate, 100", model, network, "--certificate", proof)
+    print(found["certificate"]["detail"])
+    damaged = folder / "damaged.safetensors"
+    save_file(changed(load_file(model), "message.bias", 0, 0.05), damaged)
+    found = row("check it, one weight damaged", damaged, network, "--check-certificate", proof)
+    print(found["certificate"]["detail"])
+
+
+PARTS = {each.__name__: each for each in (seeds, sizes, constructed, faults, lean)}
 
 if __name__ == "__main__":
     print("| Case | Verdict | Worst found | Bound | Match | Cost |\n" + "|---" * 6 + "|")

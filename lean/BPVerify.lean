@@ -5,6 +5,7 @@ import BPVerify.Derive.MeanValue
 import BPVerify.Derive.Order
 import BPVerify.Derive.Shape
 import BPVerify.Export.Specification
+import BPVerify.Looped.Tactic
 import BPVerify.Theorems.ForwardReals
 import BPVerify.Theorems.PhaseReals
 import BPVerify.Theorems.Reals

@@ -15,8 +15,9 @@ from hypothesis import strategies as st
 
 import bpverify
 from bpverify.checks.derive.request import read_lines, read_request
-from bpverify.checks.gather_update.certificate import read_claim
+from bpverify.checks.gather_update.certificate import integer_weights
 from bpverify.checks.proofs.lockfile import read_lock
+from bpverify.checks.verify.certificates import read_claim
 from bpverify.checks.verify.request import Request
 from bpverify.cli import verify as options
 from bpverify.cli.common import assignments
@@ -104,7 +105,10 @@ SAMPLES = {
     "logits.csv": ("1.5, -inf, 2e1\n", read_numbers),
     "logits.npy": (saved(lambda to: np.save(to, [1.0, 2.0])), read_numbers),
     "proofs.lock": ((TESTS / "checks/proofs/sample.lock").read_bytes(), read_lock),
-    "proof.lean": ((TESTS / "data/format1.lean").read_bytes(), lambda p: read_claim(LAYER, p)),
+    "proof.lean": (
+        (TESTS / "data/format1.lean").read_bytes(),
+        lambda p: read_claim(integer_weights(LAYER), p),
+    ),
     "layer.safetensors": (safetensors.torch.save(layers.one_hot(1)), Request().subject),
     "layer.pt": (saved(lambda to: torch.save(layers.one_hot(1), to)), Request().subject),
     "old.pt": (

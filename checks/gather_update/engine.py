@@ -8,13 +8,14 @@ from bpverify.checks.bounds.branch_and_bound import ErrorBounds, bracket
 from bpverify.checks.bounds.intervals import Interval
 from bpverify.checks.bounds.search import SAMPLES
 from bpverify.checks.gather_update.bound import GatherUpdateProblem
-from bpverify.checks.gather_update.certificate import claim_to_write, read_claim
+from bpverify.checks.gather_update.certificate import integer_weights
 from bpverify.checks.gather_update.matching import match_weights
 from bpverify.checks.gather_update.parts import described
 from bpverify.checks.gather_update.reference import log_odds_form
 from bpverify.checks.gather_update.rounding import bound_rounding
 from bpverify.checks.gather_update.search import LayerSearch
 from bpverify.checks.modules.engine import bound_module
+from bpverify.checks.verify.certificates import claim_about
 from bpverify.checks.verify.engine import Claim, Engine, Evidence, Settings, Subject
 from bpverify.checks.verify.outcome import Method
 from bpverify.core.deadline import Deadline
@@ -48,9 +49,7 @@ class LayerBounding(Engine):
         """A certificate speaks of the weights, so the module must be the layer itself."""
         if subject.layer is None or subject.unlike_layer:
             return super().claim(subject, path, tolerance)
-        if tolerance is None:
-            return read_claim(subject.layer, path)
-        return claim_to_write(subject.layer, path, tolerance)
+        return claim_about(integer_weights(subject.layer), path, tolerance)
 
     def examine(self, subject: Subject, settings: Settings) -> Evidence:
         """Bracket the worst error, and match the weights."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,10 +13,12 @@ from bpverify.checks.bounds.intervals import LIBRARY_ULPS, compounded
 from bpverify.checks.bounds.search import Search
 from bpverify.checks.bounds.worst_case import WorstCase
 from bpverify.checks.rounds.looped_attack import aimed
+from bpverify.checks.rounds.looped_certificate import exact_model
 from bpverify.checks.rounds.looped_proven import proven_steps
 from bpverify.checks.rounds.looped_steps import Computed, Steps, evidence_range
 from bpverify.checks.rounds.looped_trained import EdgeBounds, trained_steps
-from bpverify.checks.verify.engine import Engine, Evidence, Settings, Subject
+from bpverify.checks.verify.certificates import claim_about
+from bpverify.checks.verify.engine import Claim, Engine, Evidence, Settings, Subject
 from bpverify.checks.verify.explanation import rounded_up
 from bpverify.checks.verify.outcome import MessageError, MessagePicture, Method, WeightMatch
 from bpverify.core.deadline import Deadline
@@ -57,6 +60,12 @@ class LoopedComposing(Engine):
         """It takes what `on_network` has wrapped."""
         ours = type(subject.model.module) in (TrainedPosteriors, ProvenPosteriors)
         return None if ours else ""
+
+    def claim(self, subject: Subject, path: Path, tolerance: float | None) -> Claim:
+        """The constructed block needs none: Lean's theorems are about its weights."""
+        if not isinstance(model := subject.model.module, TrainedPosteriors):
+            return super().claim(subject, path, tolerance)
+        return claim_about(exact_model(model, subject.model.task.domain), path, tolerance)
 
     def examine(self, subject: Subject, settings: Settings) -> Evidence:
         """The steps are bounded even if the model is wrong, to show where."""

@@ -80,4 +80,7 @@ class Engine(ABC):
 
     def claim(self, subject: Subject, path: Path, tolerance: float | None) -> Claim:
         """The certificate to write with this `tolerance`, or else the one to check."""
-        raise InputError(f"Lean certificates are for the {TASK} layer itself, and no other module")
+        raise InputError(
+            f"Lean certificates are for the {TASK} layer itself and the trained looped "
+            "transformer, and no other module"
+        )

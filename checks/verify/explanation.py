@@ -75,11 +75,12 @@ def findings(
         "Counterexample" if verdict == Verdict.REFUTED else "Worst input",
         f"{worst.name} is {worst.output:.6f}, and should be {worst.expected:.6f}",
     )
-    for name, value in [*worst.inputs.items()][:_INPUTS_LISTED]:
+    listed = _INPUTS_LISTED if len(worst.inputs) <= _INPUTS_LISTED else 0
+    for name, value in [*worst.inputs.items()][:listed]:
         text = json.dumps(value)
         yield Finding("", f"{name} {text if len(text) < _INPUT_CHARACTERS else 'in --json'}")
     if len(worst.inputs) > _INPUTS_LISTED:
-        yield Finding("", f"and {len(worst.inputs) - _INPUTS_LISTED:,} more, in --json")
+        yield Finding("", f"its {len(worst.inputs):,} inputs are in --json")
     for each in (evidence.messages or ())[:_MESSAGES_LISTED]:
         step = f"{each.edge} in round {each.round} is within {rounded_up(each.error)} of BP's step"
         yield Finding("Message", f"{step}, in log-odds")

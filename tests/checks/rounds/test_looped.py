@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -9,9 +10,13 @@ import torch
 
 import bpverify
 from bpverify import InputError, Verdict
+from bpverify.bridge.certificate import kernel_objection
+from bpverify.bridge.library import build
 from bpverify.checks.bounds.intervals import Interval
+from bpverify.checks.rounds.looped_certificate import exact_model
 from bpverify.checks.rounds.looped_steps import Computed
 from bpverify.checks.rounds.looped_trained import Ridges, bound_edges
+from bpverify.checks.verify.certificates import read_claim
 from bpverify.core.deadline import Deadline
 from bpverify.models.message_passing.looped import LoopedTransformer
 from bpverify.models.message_passing.posteriors import on_network, stored_block
@@ -189,3 +194,52 @@ def test_the_command_line_reads_a_stored_model(cli, tmp_path):
     run = cli("verify", path, "--task", tree, "--tolerance", 1e-5, "--json")
     assert (run.returncode, json.loads(run.stdout)["method"]) == (1, "composed")
     assert "--task" in cli("verify", path).stderr
+
+
+def stated(weights, task):
+    return exact_model(on_network(stored_block(weights, None, None)[0], task), task.domain)
+
+
+def test_lean_checks_a_certificate_and_rejects_a_damaged_weight(weights, tmp_path):
+    task, path, own = bpverify.network_task(random_tree(4)), tmp_path / "C.lean", weights["trained"]
+    assert bpverify.verify(own, task=task, certificate=path).certificate.verdict == Verdict.PROVED
+    assert read_claim(stated(own, task), path).tolerance == 0.01
+    other = looped_faults.changed(own, "message.bias", 0, 1e-5)
+    assert bpverify.verify(other, task=task, check_certificate=path).exit_status == 1
+    assert read_claim(stated(own, bpverify.network_task(random_tree(5))), path).tolerance is None
+    damaged = stated(looped_faults.changed(own, "message.bias", 0, 0.04), task)
+    assert "decide" in kernel_objection(damaged, Fraction(1, 100), 300)
+    path.write_text(path.read_text("utf-8").replace("∀ v,", "∀ v, True ∨"), "utf-8")
+    with pytest.raises(InputError, match="text was changed"):
+        read_claim(stated(own, task), path)
+
+
+def test_lean_reads_the_weights_and_the_wiring_as_python_does():
+    torch.manual_seed(0)
+    block, task = LoopedTransformer(), bpverify.network_task(random_tree(9))
+    block.query.weight.data *= 5
+    exact, tokens = stated(block.state_dict(), task), on_network(block, task).tokens
+    query = """
+def show' (q : Rat) : IO Unit := IO.println (q * 10 ^ 9).floor
+#eval for a in List.finRange network.length do
+  let table := network.get a
+  for v in if table.isPair then table.scope else [] do
+    let role := network.port (table.sender v) a
+    for (r, s) in [(0, 1), (1, 0), (1, 1)] do show' (table.ratio v r s)
+    for port in [0, 1, 2] do
+      show' (model.heads.map fun h => h.output * h.value * weightAbove (h.score role) port).sum
+"""
+    run = build(exact.module).lean("--stdin", stdin=exact.source() + query)
+    found = np.array(run.stdout.split(), float).reshape(-1, 6) / 1e9
+    expected = torch.cat([tokens.table.exp(), block.gains()[tokens.role]], 1).detach().numpy()
+    assert found == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_certificate_states_its_limits(weights, tmp_path):
+    for kind, task, message in (
+        ("trained", bpverify.network_task(random_tree(4), rounds=2), "takes no --rounds"),
+        ("trained", bpverify.network_task(random_tree(129)), "128"),
+        ("constructed", TREE, "no other module"),
+    ):
+        with pytest.raises(InputError, match=message):
+            bpverify.verify(weights[kind], task=task, certificate=tmp_path / "C.lean")
