@@ -227,7 +227,8 @@ def show' (q : Rat) : IO Unit := IO.println (q * 10 ^ 9).floor
     let role := network.port (table.sender v) a
     for (r, s) in [(0, 1), (1, 0), (1, 1)] do show' (table.ratio v r s)
     for port in [0, 1, 2] do
-      show' (model.heads.map fun h => h.output * h.value * weightAbove (h.score role) port).sum
+      show' (model.heads.map fun h : Head =>
+        h.output * h.value * weightAbove (h.score role) port).sum
 """
     run = build(exact.module).lean("--stdin", stdin=exact.source() + query)
     found = np.array(run.stdout.split(), float).reshape(-1, 6) / 1e9
