@@ -95,11 +95,11 @@ class Fitter:
         if best is not None:
             missed, kind, shift, x, y, scale = best
             found = Code(kind, scale, tuple((y - scale * x).mean(0)), shift), missed
-        if values.shape[1] == 1 and not (found and found[1] < _FAINT):
+        if values.shape[1] == 1 and not (found and found[1] < _FAINT / 10):
             # A weak coupling's message hardly varies, so a small error is most of its spread.
-            scale = self.scale_in_use
-            if (off := float(np.sqrt(np.square(values / scale - odds).mean()))) < _FAINT:
-                return Code(Kind.LOG_ODDS, scale, (0.0,)), off
+            for scale in (self.scale_in_use, 1.0, -1.0):
+                if (off := float(np.sqrt(np.square(values / scale - odds).mean()))) < _FAINT:
+                    return Code(Kind.LOG_ODDS, scale, (0.0,)), off
         return found
 
     def tidied(self, code: Code, missed: float, values: Floats, odds: Floats) -> Code:

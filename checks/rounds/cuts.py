@@ -131,26 +131,21 @@ class Cutter:
             before = _narrowed({*frontier - {last}, *last.frontier})
             meanings += self._meanings(before) if before else ()
         free, states = set(range(len(nodes))), {each.odds.shape[1] + 1 for each, _ in meanings}
-        matches: dict[tuple[int, ...], tuple[list[Cut], Frontier] | None] = {}
+        singles = ((place,) for place in range(len(nodes)))
+        close, fits = np.inf if hinted else _CLOSE, []
+        for places in dict.fromkeys((*singles, *_vectors(len(nodes), states))):
+            if found := self._matches(meanings, values[:, places], close):
+                fits.append((places, *found))
 
-        def match(places: tuple[int, ...]) -> tuple[list[Cut], Frontier] | None:
-            if places not in matches:
-                close = np.inf if hinted else _CLOSE
-                matches[places] = self._matches(meanings, values[:, places], close)
-            return matches[places]
+        def merit(fit: tuple[tuple[int, ...], list[Cut], Frontier]) -> tuple[float, int]:
+            """Among exact fits, the handiest code. Two messages can look like one vector."""
+            best = fit[1][0]
+            plain = best.code.kind == Kind.LOG_ODDS and not any(best.code.offsets)
+            return max(best.missed / (10 if plain else 1), _EXACT), -best.code.kind.rank
 
-        def is_plain(place: int) -> bool:
-            found = match((place,))
-            return bool(
-                found and found[0][0].missed < _EXACT and found[0][0].code.kind == Kind.LOG_ODDS
-            )
-
-        singles = [(place,) for place in range(len(nodes))]
-        plain = [each for each in singles if is_plain(*each)]
-        for places in (*plain, *_vectors(len(nodes), states), *singles):
-            if free.issuperset(places) and (found := match(places)):
+        for places, cuts, reads in sorted(fits, key=merit):
+            if free.issuperset(places):
                 free.difference_update(places)
-                cuts, reads = found
                 own = tuple(nodes[k] for k in places)
                 if len(frontier) > 1 or _improves(cuts[0], latest):
                     self._mark([replace(each, nodes=own) for each in cuts], reads)
@@ -166,7 +161,8 @@ class Cutter:
             if values.shape[1] == 1 and meaning.odds.shape[1] > 1:
                 continue
             prior = float(self.factors.priors[meaning.variable][0])
-            recoded = meaning.factor is None and len(meaning.inputs) == 1
+            # A message can be nearly linear, so a sum in another code must fit exactly.
+            recoded = meaning.factor is None and (meaning.nodes or len(meaning.inputs) == 1)
             fit = self._fitter.fit(values, meaning.odds, prior)
             if fit and fit[1] < (_EXACT if recoded else close):
                 fits.append((replace(meaning, code=fit[0], missed=fit[1]), frontier))
@@ -182,7 +178,8 @@ class Cutter:
         for each in rivals or [best]:
             code = self._fitter.tidied(each.code, each.missed, values, each.odds)
             cuts.append(replace(each, code=code, odds=code.decoded(values)))
-            if each.factor is None and code.kind == Kind.LOG_ODDS and EVIDENCE in each.sources:
+            is_sum = each.factor is None and len(each.inputs) > 1 and each.missed < _EXACT
+            if is_sum and code.kind == Kind.LOG_ODDS and EVIDENCE in each.sources:
                 self._fitter.scale_in_use = code.scale
         return cuts, reads
 

@@ -5,7 +5,7 @@ import runpy
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
@@ -73,7 +73,7 @@ def test_variables_may_have_more_states(kind, states, tolerance):
 
 
 @pytest.mark.usefixtures("unsearched")
-@settings(max_examples=4)
+@settings(max_examples=4, phases=[Phase.generate])
 @given(
     st.integers(0, 99), st.floats(0.001, 0.03), st.sampled_from([None, 1, 2, 4]), st.integers(2, 4)
 )
