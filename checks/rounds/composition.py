@@ -79,7 +79,7 @@ class Composition:
             slope = np.minimum(slope, _slopes_on_boxes(self.pieces[cut].shape, local, logs, total))
         elif parity_bias(logs) is not None:
             # The sizes of a check's slopes add up to at most 1, so only its worst sender counts.
-            # With t = tanh(x / 2), two give (|t₁| + |t₂|) / (1 + |t₁t₂|); more are a chain of those.
+            # With t = tanh(x / 2), two give (|t₁| + |t₂|) / (1 + |t₁t₂|). More are a chain.
             total = max(incoming)
         return float(
             np.nan_to_num(
@@ -88,7 +88,7 @@ class Composition:
         )
 
     def _incoming(self, variable: int, cuts: Sequence[Cut], round_: float, to: int | None) -> float:
-        """How far the sum of `cuts` is from all that BP sends to a variable, but for factor `to`."""
+        """How far the sum of `cuts` is from all that BP sends a variable, but for factor `to`."""
         factors, held = self.factors, {source for each in cuts for source in each.sources}
         if to in held or any(each.variable != variable for each in cuts):
             return math.inf

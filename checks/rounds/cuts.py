@@ -88,7 +88,7 @@ class Cutter:
             self._mark([Cut(variable=variable, sources=sources, odds=odds, nodes=nodes, code=code)])
 
     def visit(self, nodes: Sequence[int], values: Floats) -> None:
-        """Consider the new nodes that a step gave as its result, with their values [sample, node]."""
+        """Consider the new nodes of a step's result, with their values [sample, node]."""
         self._follow()
         alike: dict[Frontier, list[int]] = defaultdict(list)
         for place, node in enumerate(nodes):

@@ -28,7 +28,7 @@ _CPU = torch.device("cpu")
 _TERMS_AT_ONCE = 2**21
 
 _LOG_ERROR = 1e-11
-"""A table's or prior's number is a sum of up to 9 float64 logs, each below 745 and within 4 ulps."""
+"""A table's number is a sum of up to 9 float64 logs, each below 745 and within 4 ulps."""
 
 
 @dataclass(frozen=True, slots=True)

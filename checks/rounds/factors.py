@@ -77,7 +77,7 @@ class Factors:
 
 
 def parity_bias(logs: Floats) -> float | None:
-    """(even − odd) / (even + odd), for a table of three or more bits that sees only their parity."""
+    """(even − odd) / (even + odd), for a table that sees only the parity of 3 or more bits."""
     if set(logs.shape) != {2} or logs.ndim < 3:
         return None
     odd = np.indices(logs.shape).sum(0) % 2 == 1

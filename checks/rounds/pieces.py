@@ -1,4 +1,4 @@
-"""The part of a circuit between some cuts and the next. Pieces of one shape are bounded together."""
+"""The part of a circuit between some cuts and the next. Those of a shape are bounded together."""
 
 from __future__ import annotations
 
@@ -38,8 +38,8 @@ class Shape(NamedTuple):
 
     Its values are counted from 0: the nodes of `ports`, then its constants, and then `steps`.
     With a `table` it is held to that factor's step on `terms`, and otherwise to their sum. That is
-    compared with its `roots` in the code `result`, or with the probability of `state`. With neither,
-    its root need only be modest.
+    compared with its `roots` in the code `result`, or with the probability of `state`. With
+    neither, its root need only be modest.
     """
 
     ports: tuple[Port, ...]
@@ -61,7 +61,7 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Piece:
-    """`numbers` has the ports' codes, the constants, the result's code, and a log table or prior."""
+    """`numbers` has the ports' codes, the constants, the result's code, and a table or prior."""
 
     shape: Shape
     numbers: tuple[float, ...]
@@ -90,7 +90,7 @@ def bare_piece(circuit: Circuit, roots: Sequence[int], inputs: Sequence[Cut]) ->
             pending += [
                 (each, False) for each in reversed(circuit.operands[node]) if each not in seen
             ]
-    # Each use of a constant gets a place, so that the shape is the same whichever happen to be equal.
+    # Each use of a constant gets a place, so that equal constants do not change the shape.
     uses = [*(each for node in inner for each in circuit.operands[node]), *roots]
     constants = [each for each in uses if each in circuit.constants]
     first_use = {node: place for place, node in reversed([*enumerate(uses)])}

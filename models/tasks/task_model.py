@@ -44,7 +44,7 @@ class TaskModel(nn.Module):
                 if any(t.numel() and t.untyped_storage().data_ptr() in foreign for t in dense):
                     raise InputError(
                         "the model reaches its weights through a global name, so a checkpoint "
-                        "cannot be loaded into a copy of it; load it yourself, and verify the module"
+                        "cannot be loaded into a copy of it; load it, and verify the module"
                     )
                 return func(*args, **(kwargs or {}))
 
