@@ -11,7 +11,9 @@ from bpverify.core.limits import Limit
 from bpverify.models.message_passing.posteriors import TrainedPosteriors
 from bpverify.models.tasks.domain import Domain
 
-VARIABLES = Limit(128, "variables")
+VARIABLES = Limit(100, "variables")
+"""The kernel's memory is then about 4 GB."""
+
 WEIGHTS = Limit(500, "weights")
 
 

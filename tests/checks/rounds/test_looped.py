@@ -239,7 +239,7 @@ def show' (q : Rat) : IO Unit := IO.println (q * 10 ^ 9).floor
 def test_a_certificate_states_its_limits(weights, tmp_path):
     for kind, task, message in (
         ("trained", bpverify.network_task(random_tree(4), rounds=2), "takes no --rounds"),
-        ("trained", bpverify.network_task(random_tree(129)), "128"),
+        ("trained", bpverify.network_task(random_tree(101)), "100"),
         ("constructed", TREE, "no other module"),
     ):
         with pytest.raises(InputError, match=message):
