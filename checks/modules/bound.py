@@ -25,6 +25,8 @@ from bpverify.models.tasks.task_model import TaskModel
 
 _SHARD_ELEMENTS, _LEAST_TENSOR, _GPU_FACTOR = 6144, 24, 64
 
+_LEAST_CAPTURE_SECONDS = 1.0
+
 _FOLDED = {
     sympy.Add: rules.add,
     sympy.Mul: rules.multiply,
@@ -151,12 +153,14 @@ def build_bounder(
     """Capture the model and its reference. Raises CaptureError or UnsupportedError."""
     check_precision(model)
     domain, reference, deadline = model.task.domain, model.task.expected, deadline or Deadline()
-    program = capture_program(model.untouched(), sampler(domain, model.dtype), deadline)
+    # Even with no time left, a small model is told what stands in its way.
+    grace = Deadline(max(deadline.at, Deadline.after(_LEAST_CAPTURE_SECONDS).at))
+    program = capture_program(model.untouched(), sampler(domain, model.dtype), grace)
     enclosable: Formulas | Program
     if isinstance(reference, Code):
         try:
             enclosable = capture_program(
-                reference, sampler(domain, torch.float64), deadline, folded=True
+                reference, sampler(domain, torch.float64), grace, folded=True
             )
         except (CaptureError, UnsupportedError) as error:
             raise UnsupportedError(f"the reference ({error})") from error
