@@ -29,6 +29,9 @@ _NO_WEIGHT = 800
 
 _MASK_FROM = -1e4
 
+_ONE_ROUNDING = frozenset(f"aten.{name}" for name in ("add", "sub", "mul", "div", "neg", "relu"))
+"""Only these are worked out on constants, and only where nothing is lost. All else stays a node."""
+
 
 class Apply(NamedTuple):
     """An elementwise operation. Each `SLOT` among `args` stands for the node's next operand."""
@@ -109,11 +112,14 @@ class Circuit:
     def apply(self, kind: Apply, operands: Sequence[int]) -> int:
         """An elementwise operation, unless a constant operand decides it."""
         values = [*map(self.constants.get, operands)]
-        if None not in values:
-            scalars = [torch.tensor(each, dtype=self.dtype) for each in values]
-            result = kernel(kind.operation)(*kind.arguments(scalars), **dict(kind.kwargs))
-            return self.constant(float(result))
-        if kind in (ADD, MULTIPLY) and values != [None, None]:
+        if None not in values and kind.name in _ONE_ROUNDING and not kind.kwargs:
+            own, exact = (
+                float(kernel(kind.operation)(*kind.arguments(torch.tensor(values, dtype=dtype))))
+                for dtype in (self.dtype, torch.float64)
+            )
+            if own == exact:
+                return self.constant(own)
+        if kind in (ADD, MULTIPLY) and values.count(None) == 1:
             x, other = operands if values[0] is None else operands[::-1]
             value = self.constants[other]
             if value < self._swallows if kind == ADD else value == 0:
@@ -140,9 +146,8 @@ class Circuit:
             if not all(map(math.isfinite, weights)):
                 raise UnsupportedError("a weight that is not finite")
             operands, weights = [x for x, _ in pairs], [weight for _, weight in pairs]
-        if all(x in self.constants for x in operands):
-            terms = torch.tensor([*map(self.constants.__getitem__, operands), 1], dtype=self.dtype)
-            return self.constant(float(terms @ terms.new_tensor([*weights, bias])))
+        if not operands:
+            return self.constant(bias)
         if (*weights, bias) == (1, 0):
             return operands[0]
         return self.node(Dot(tuple(weights), bias), operands)
@@ -164,17 +169,18 @@ class Circuit:
         return self.total([*products, bias])
 
     def folded(self, kind: Apply) -> Callable[[Sequence[int]], int]:
-        """A product or an extreme of many."""
-        return lambda operands: reduce(lambda a, b: self.apply(kind, (a, b)), operands)
+        """A product or an extreme of many. Only a product can be of none."""
+        return lambda operands: reduce(
+            lambda a, b: self.apply(kind, (a, b)), operands or [self.constant(1.0)]
+        )
 
     def _masked(self, score: int) -> bool:
         return self.constants.get(score, 0) <= _MASK_FROM
 
     def log_sum(self, scores: Sequence[int]) -> int:
         """log Σ exp, without the masked scores."""
-        if all(x in self.constants for x in scores):
-            known = torch.tensor([self.constants[x] for x in scores], dtype=self.dtype)
-            return self.constant(float(known.logsumexp(0)))
+        if all(map(self._masked, scores)):
+            return self.node(LogSum(-math.inf), scores)
         masks = [self.constants[x] for x in scores if self._masked(x)]
         floor = max(masks, default=-math.inf) + _NO_WEIGHT
         node = self.node(LogSum(floor), [x for x in scores if not self._masked(x)])
@@ -183,11 +189,15 @@ class Circuit:
 
     def softmax(self, scores: Sequence[int]) -> list[int]:
         """As exp(score − log Σ exp)."""
+        if all(map(self._masked, scores)):
+            if len({*scores}) > 1 or math.isinf(self.constants[scores[0]]):
+                raise UnsupportedError("a softmax of a row that is all masked")
+            return [self.apply(DIVIDE, (self.constant(1.0), self.constant(len(scores))))] * len(
+                scores
+            )
         total = self.log_sum(scores)
         return [
-            0
-            if self._masked(x) and total not in self.constants
-            else self.apply(EXP, [self.apply(SUBTRACT, (x, total))])
+            0 if self._masked(x) else self.apply(EXP, [self.apply(SUBTRACT, (x, total))])
             for x in scores
         ]
 

@@ -101,6 +101,7 @@ class Cutter:
 
     def cuts_under(self, node: int, variable: int | None = None) -> tuple[Cut, ...] | None:
         """The frontier, if it is narrow, and all on `variable` if one is given."""
+        self._follow()
         if (frontier := self.frontiers[node]) is None:
             return None
         sites = sorted(frontier, key=lambda each: each.number)

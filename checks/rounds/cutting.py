@@ -20,6 +20,7 @@ from bpverify.core.deadline import Deadline
 from bpverify.models.capture.capture import capture
 from bpverify.models.capture.graph import Graph, Value, kernel, leaves, substituted
 from bpverify.models.files.user_code import blamed_on
+from bpverify.models.tasks.domain import Domain
 from bpverify.models.tasks.task_model import TaskModel
 
 _SAMPLES = 48
@@ -44,7 +45,9 @@ def cut_up(model: TaskModel, factors: Factors, hint: str | None, deadline: Deadl
         raise CutError("a table rules a state out, so it has no log-odds")
     sample = sampler(model.task.domain, model.dtype)
     captured = capture(model.untouched(), sample, RULES.keys(), deadline)
-    graph, (reals, choices) = captured.single.folded(), sample(_SAMPLES)
+    # Messages show only if all evidence varies, whatever the task has fixed.
+    usual = Domain(box=factors.reference.likelihoods.box)
+    graph, (reals, choices) = captured.single.folded(), sampler(usual, model.dtype)(_SAMPLES)
     lowering, values = Lowering(graph, deadline), _on_samples(graph, reals)
     circuit = lowering.circuit
     cutter = Cutter(circuit, factors, _hinted(model, hint, reals, choices) if hint else ())
@@ -70,6 +73,8 @@ def cut_up(model: TaskModel, factors: Factors, hint: str | None, deadline: Deadl
             raise CutError(
                 f"its belief in {factors.name(variable)} does not come from a few numbers that act "
                 "as BP's messages: its hidden state may be wide, or something may bypass them"
+                + ", or a message may be constant"
+                * (len(factors.has_evidence) < len(factors.sizes))
             )
         outputs.append((variable, output_piece(circuit, factors, node, inputs, variable, state)))
     dropped = []
@@ -78,7 +83,9 @@ def cut_up(model: TaskModel, factors: Factors, hint: str | None, deadline: Deadl
             circuit.constants.get(node, 0)
         ) < np.inf:
             raise CutError("a number that it masks, or multiplies by zero, cannot be shown finite")
-        dropped += [bare_piece(circuit, [node], inputs)] if inputs else []
+        if node not in circuit.constants:  # a piece needs some input, even if it reads none
+            some = inputs or cutter.cuts_under(lowering.inputs[0]) or ()
+            dropped.append(bare_piece(circuit, [node], some))
     cuts: dict[Cut, Piece] = {}
     pending = [cut for piece in (*(each for _, each in outputs), *dropped) for cut in piece.inputs]
     while pending:

@@ -115,10 +115,10 @@ class Lowering:
     def _along(self, function: Callable[[list[int]], Any], x: Tensor) -> Tensor:
         """`function` of each row along the last axis, which gives a node or a row of them."""
         made = []
-        for row in x.reshape(-1, x.shape[-1]).tolist():
+        for row in x.reshape(math.prod(x.shape[:-1]), x.shape[-1]).tolist():
             self.deadline.check()
             made.append(function(row))
-        results = torch.tensor(made)
+        results = torch.tensor(made, dtype=torch.long)
         return results.view((*x.shape[:-1], *results.shape[1:]))
 
     def _reduced(self, join: Callable[[list[int]], int], x: Tensor, dims: Sequence[int]) -> Tensor:

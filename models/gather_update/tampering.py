@@ -41,6 +41,8 @@ def interception(module: nn.Module) -> str | None:
         hooks += [part._forward_hooks, part._forward_pre_hooks, part._state_dict_hooks]
         if any(callable(value) for value in vars(part).values()):
             return "one of its methods was replaced"
+        if not vars(part).keys().isdisjoint([*part._parameters, *part._buffers]):
+            return "an attribute hides one of its weights"
     if any(hooks):
         return "it has hooks"
     if _get_current_function_mode_stack() or _get_current_dispatch_mode_stack():

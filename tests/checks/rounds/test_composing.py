@@ -147,6 +147,43 @@ def test_a_number_that_is_multiplied_by_zero_must_be_finite():
     assert verified(model, TREE, time_limit=5).verdict != "certified"
 
 
+@pytest.mark.usefixtures("unsearched")
+@pytest.mark.parametrize(
+    "gain",
+    [
+        lambda x: 4 - x.masked_fill(torch.ones(4) > 0, -1e9).softmax(-1).sum(-1),
+        lambda x: -x.masked_fill(torch.ones(4) > 0, -1e9).log_softmax(-1)[:, 0],
+        lambda x: (
+            1.5 - torch.stack([torch.tensor([0.5, 1e8, 1, -1e8]).expand_as(x), x], 1).sum(-1)[:, 0]
+        ),
+    ],
+)
+def test_constants_inside_a_computed_tensor_are_not_taken_for_exact(gain):
+    class Gated(LogOdds):
+        def forward(self, x):
+            return (
+                super().forward(x) + 0.1 * gain(x[:, :4])[:, None] * (x[:, 1:2] - 0.9).relu() * 20
+            )
+
+    model = Gated(network := pairwise(chain(5)), 4)
+    assert sampled_error(model, network) > 0.1
+    assert verified(model, network, time_limit=3).verdict != "certified"
+
+
+@pytest.mark.usefixtures("unsearched")
+def test_neighbour_lists_and_a_fixed_input():
+    class Listed(LogOdds):
+        def summed(self, evidence, messages):
+            arriving = [(self.target == v).nonzero()[:, 0] for v in range(len(self.priors))]
+            nothing = messages[:, []].sum(1, keepdim=True)
+            return (
+                evidence + nothing + torch.stack([messages[:, each].sum(1) for each in arriving], 1)
+            )
+
+    result = verified(Listed(TREE, 5), TREE, ranges={"v2": 0.3})
+    assert (result.verdict, result.method) == ("certified", "composed")
+
+
 class TestSharedModels:
     @pytest.fixture
     def folder(self, shared):

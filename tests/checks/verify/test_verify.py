@@ -276,6 +276,7 @@ class TestLiveModules:
             lambda layer: setattr(layer, "forward", layer.forward),
             lambda layer: setattr(layer, "clamp", 0.01),
             lambda layer: layer.bfloat16(),
+            lambda layer: vars(layer.ffn).update(bias=torch.zeros(1)),
         ],
     )
     def test_meddling_prevents_a_certificate(self, layer, meddle):
