@@ -30,7 +30,7 @@ from bpverify.models.tasks.likelihoods import Inferred
 from bpverify.models.tasks.task_model import TaskModel
 from bpverify.models.training.loop import one_thread
 
-_FEW_REALS = 4
+_FEW_REALS = 2
 """Up to so many inputs, bounding the whole model is quick, and tighter."""
 
 _FIRST_SAMPLES, _FIRST_SECONDS, _LOCATING_SECONDS = 4096, 3.0, 20.0
@@ -66,8 +66,8 @@ class Composing(Engine):
             obstacle = composed.obstacle
         if reference.rounds is None and not reference.is_forest:
             upper, obstacle = None, "the network has a loop, so BP is not exact; give its --rounds"
-        unsettled = search.worst.error <= goal.tolerance and (upper or math.inf) > goal.tolerance
-        if unsettled and ModuleBounding().misfit(subject) is None and not goal.deadline.passed:
+        unsettled = search.worst.error <= goal.tolerance and (upper or math.inf) > _aim(search)
+        if (is_small := ModuleBounding().misfit(subject) is None) and unsettled:
             bounds, _ = bound_module(search, settings)
             if bounds.upper is not None and bounds.upper < (upper or math.inf):
                 upper, method = bounds.upper, Method.BOUNDED
@@ -77,6 +77,8 @@ class Composing(Engine):
         upper, obstacle = search.settle(upper, obstacle, rounds=2)
         evidence = Evidence(
             method=method,
+            error_slice=search.error_slice() if is_small else None,
+            region=search.region() if is_small else None,
             worst_case=search.worst,
             upper=upper,
             obstacle=obstacle,
@@ -84,6 +86,8 @@ class Composing(Engine):
             mean_error=mean,
             findings=(Finding("Reference", _described(reference)),),
         )
+        if composed is None and method == Method.BOUNDED:
+            return evidence
         if composed is None:
             return replace(
                 evidence,
@@ -136,11 +140,17 @@ def compose(
     )
 
 
+def _aim(search: Search) -> float:
+    """The bound that would certify the model."""
+    goal = search.goal
+    return min(goal.tolerance, goal.ratio * max(search.worst.error, 1e-12) or math.inf)
+
+
 def _attempt(
     subject: Subject, factors: Factors, search: Search, settings: Settings
 ) -> tuple[Composed | None, str | None]:
     goal, lower, best = settings.goal, search.worst.error, None
-    deadline, aim = goal.deadline, min(goal.tolerance, goal.ratio * lower or math.inf)
+    deadline, aim = goal.deadline, _aim(search)
     if refuted := lower > goal.tolerance:
         deadline, aim = Deadline.after(min(deadline.left, _LOCATING_SECONDS)), lower
     try:
