@@ -114,7 +114,7 @@ class Circuit:
         values = [*map(self.constants.get, operands)]
         if None not in values and kind.name in _ONE_ROUNDING and not kind.kwargs:
             own, exact = (
-                float(kernel(kind.operation)(*kind.arguments(torch.tensor(values, dtype=dtype))))
+                float(kernel(kind.operation)(*kind.arguments([*torch.tensor(values, dtype=dtype)])))
                 for dtype in (self.dtype, torch.float64)
             )
             if own == exact:

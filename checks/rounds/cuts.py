@@ -194,7 +194,7 @@ class Cutter:
                 exact = cut.odds if cut.factor is None else self._stepped(cut.factor, cut)
                 yield replace(same, odds=exact), site.frontier or frontier
         for variable in {each.variable for each in sites[0].cuts} if len(sites) > 1 else ():
-            if len(cuts := [cut for each in sites if (cut := each.on([variable]))]) == len(sites):
+            if len(cuts := [own for each in sites if (own := each.on([variable]))]) == len(sites):
                 for terms in (cuts, *combinations(cuts, len(cuts) - 1)):
                     yield _sum(variable, cuts, terms), frontier
         near = {f for cut in sites[0].cuts for f in self.factors.around[cut.variable]}

@@ -61,7 +61,7 @@ class Composing(Engine):
         with stage("Searching for a counterexample"), search.for_at_most(_FIRST_SECONDS):
             search.at_random(_FIRST_SAMPLES)
         composed, obstacle = _attempt(subject, factors, search, settings)
-        upper, method = composed and composed.upper, Method.COMPOSED
+        upper, method = composed.upper if composed else None, Method.COMPOSED
         if composed and upper is not None and upper > goal.tolerance:
             obstacle = composed.obstacle
         if reference.rounds is None and not reference.is_forest:

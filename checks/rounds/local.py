@@ -53,7 +53,8 @@ class Local:
 
 
 def _outward(low: Floats, high: Floats) -> Floats:
-    return np.stack([np.floor(low * _GRID - 1e-6), np.ceil(high * _GRID + 1e-6)]) / _GRID
+    ends = np.stack([np.floor(low * _GRID - 1e-6), np.ceil(high * _GRID + 1e-6)])
+    return np.asarray(ends / _GRID)
 
 
 @dataclass

@@ -93,8 +93,7 @@ def _flatten(saved: object) -> dict[str, Tensor]:
                 pending.append((keys, value.state, training))
         elif isinstance(value, dict | list | tuple):
             training |= isinstance(value, dict) and is_training_dictionary(value)
-            items = value.items() if isinstance(value, dict) else enumerate(value)
-            items = [*items]
+            items = [*(value.items() if isinstance(value, dict) else enumerate(value))]
             nested = [(k, v) for k, v in items if isinstance(v, _HOLDERS)]
             plain = (
                 str(k) for k, v in items if isinstance(v, list | dict | float) and not training
