@@ -29,7 +29,7 @@ from bpverify.core.limits import Limit
 from bpverify.core.result import Finding, Verdict
 from bpverify.models.devices import resolve_device
 from bpverify.models.files.checkpoints import read_tensors
-from bpverify.models.files.loading import Model, load_weights, make_module
+from bpverify.models.files.loading import Model, load_weights, make_module, private_copy
 from bpverify.models.files.user_code import blamed_on
 from bpverify.models.phase.attention import PhaseAttention
 from bpverify.models.phase.cells import PCT, Cell, formula_function, read_gate, resolve_cell
@@ -102,7 +102,7 @@ def phase_check(
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(seed)
         if model is not None:
-            module = make_module(model)
+            module = private_copy(make_module(model))
             if checkpoint is not None:
                 load_weights(module, read_tensors(checkpoint), None)
             name = model if isinstance(model, str) else type(module).__name__
