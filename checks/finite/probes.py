@@ -157,7 +157,8 @@ def probe_beliefs(search: Search, settings: Settings, everywhere: bool) -> Mecha
     model, task, domain = search.model, search.model.task, search.domain
     assert isinstance(task, LogitTask)
     count = _FITTED_POSITIONS // (len(domain.choices) if isinstance(task, SequenceTask) else 2) + 2
-    fitting, fresh = (domain.sample_choices(count, search.generator) for _ in range(2))
+    generator = torch.Generator().manual_seed(settings.seed)  # whatever the search has drawn
+    fitting, fresh = (domain.sample_choices(count, generator) for _ in range(2))
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(settings.seed)
         control = randomised(model)

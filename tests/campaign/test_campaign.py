@@ -45,7 +45,8 @@ def test_it_notices_a_branch_that_the_capture_ignores(monkeypatch):
 
 
 def test_it_notices_a_rule_that_drops_its_curvature(monkeypatch):
-    seeds = seeds_where(lambda c: c.kind == "threshold" and ("exp", 1) in c.faulty.steps)
+    # On narrow boxes the curvature is below the slack, so only about three cases in ten show it.
+    seeds = seeds_where(lambda c: c.kind == "threshold" and ("exp", 1) in c.faulty.steps, 8)
     quadratic = functions.quadratic
 
     def flat(x):
