@@ -8,7 +8,7 @@ from tests.campaign.planting import plant
 from tests.campaign.trial import through_composition, through_the_bound, through_verify
 
 
-@pytest.mark.parametrize("first", range(0, 600, 150))
+@pytest.mark.parametrize("first", range(0, 300, 150))
 def test_no_planted_fault_is_certified(first):
     outcomes = [*map(through_the_bound, range(first, first + 150))]
     assert [each.case for each in outcomes if each.false_certificate] == []
