@@ -1,6 +1,5 @@
 """`implicit`: draw a checkpoint's factor graph, and hold one round on it to the forward pass."""
 
-import copy
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath
 from bpverify.core.result import UNSERIALISED, Finding, Result, Verdict
 from bpverify.models.files.checkpoints import read_tensors
+from bpverify.models.files.copying import faithful_copy
 from bpverify.models.files.selection import select_weights
 from bpverify.models.gather_update.layer import SHAPES, GatherUpdate, GatherUpdateTask, read_inputs
 from bpverify.models.gather_update.tampering import tampering
@@ -71,7 +71,7 @@ def implicit(
             selection = select_weights(read_tensors(source), SHAPES, key)
             source = GatherUpdate.from_tensors(selection.weights)
         judged.append(Finding("Judged", str(selection)))
-    layer = copy.deepcopy(source).cpu().double().requires_grad_(False)
+    layer = faithful_copy(source).cpu().double().requires_grad_(False)
     if inputs is None:
         task = GatherUpdateTask(layer.tokens, shipped_specification())
         beliefs, pointers = (v[0] for v in task.sample(1, torch.Generator().manual_seed(seed)))
