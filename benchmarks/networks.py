@@ -10,7 +10,6 @@ for `loopy` the Python of `networks_pgmax.py`. The exit status is 1 if a target 
 import argparse
 import json
 import logging
-import os
 import statistics
 import subprocess
 import sys
@@ -23,6 +22,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import bpverify
+from bpverify.core.cores import usable_cores
 from bpverify.models.networks.evidence import describe
 
 NAMES = ("asia", "alarm", "hepar2", "andes", "pigs")
@@ -78,7 +78,7 @@ def batch(path: Path, arguments):
     """1,000 cases, from a loaded network: building the junction tree counts on both sides."""
     import pyagrum
 
-    pyagrum.setNumberOfThreads(len(os.sched_getaffinity(0)))
+    pyagrum.setNumberOfThreads(usable_cores())
     network, model = bpverify.read_network(path), pyagrum.loadBN(str(path))
     cases = [describe(network, row) for row in sample(network, 1000)]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import re
 import signal
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from dataclasses import dataclass
 from multiprocessing import resource_tracker
 from typing import TYPE_CHECKING, TypeAlias, Union
 
+from bpverify.core.cores import usable_cores
 from bpverify.core.errors import InputError, missing_extra
 from bpverify.core.limits import Limit
 
@@ -63,7 +63,7 @@ def _local_cluster(count: int) -> Iterator[LocalCluster]:
             protocol="tcp",
             dashboard_address=None,
             silence_logs=logging.CRITICAL,
-            env={"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // count, 1))},
+            env={"OMP_NUM_THREADS": str(max(usable_cores() // count, 1))},
         )
         try:
             yield starting.result()

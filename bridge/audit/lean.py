@@ -15,6 +15,7 @@ from typing import Any
 from filelock import FileLock
 
 from bpverify.bridge.toolchain import Toolchain, pinned_toolchain, pinned_version, toolchain_on_path
+from bpverify.core.cores import usable_cores
 from bpverify.core.errors import InputError
 from bpverify.core.files import cache_folder
 from bpverify.core.seals import Seal
@@ -70,8 +71,7 @@ def _elan() -> Toolchain | None:
 
 def processors() -> int:
     """How many Lean processes to run at once. Each can take gigabytes."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, _MOST_PROCESSES)
+    return min(usable_cores(), _MOST_PROCESSES)
 
 
 def output_of(outcome: subprocess.CompletedProcess[str]) -> str:

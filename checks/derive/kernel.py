@@ -1,11 +1,11 @@
 """Has Lean check theorems. Nothing else can make a verdict proved."""
 
 import json
-import os
 import re
 from collections.abc import Sequence
 
 from bpverify.bridge.library import Library, build
+from bpverify.core.cores import usable_cores
 from bpverify.core.processes import process_threads
 from bpverify.core.progress import stage
 
@@ -42,7 +42,7 @@ def check(theorems: dict[str, str]) -> dict[str, str | None]:
             batches.append({})
         batches[-1][name] = text
     outcomes: dict[str, str | None] = {}
-    workers = min(4, os.cpu_count() or 1)
+    workers = min(4, usable_cores())
     with stage("Checking with Lean") as advance, process_threads(workers) as pool:
         for outcome in pool.map(lambda batch: _run(library, batch), batches):
             outcomes |= outcome

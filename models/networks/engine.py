@@ -1,6 +1,5 @@
 """Runs sum-product on a network with hard evidence, in whichever equal form is fastest."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bpverify.core.cores import usable_cores
 from bpverify.core.errors import InputError
 from bpverify.models.networks import kernels
 from bpverify.models.networks.graph import Schedule, declared_graph, starts
@@ -118,7 +118,8 @@ class Engine(Solver):
         a_lane = 32 * int(wiring.slot_start[-1] + wiring.state_start[-1])
         fitting = max(1, self.memory // 2 // a_lane)
         lanes = min(_LOOPY_LANES if self.schedule else _LANES, count, fitting)
-        threads = min(_cores(), fitting // lanes, 1 + len(wiring.cells) * count // _WORTH_A_THREAD)
+        wanted = min(fitting // lanes, 1 + len(wiring.cells) * count // _WORTH_A_THREAD)
+        threads = min(usable_cores(), wanted) if wanted > 1 else wanted
         if self.schedule is None:
 
             def sweep(part: slice) -> None:
@@ -138,7 +139,8 @@ class Engine(Solver):
                 wiring, by_variable, runs, *tables, observed[part], settings, outputs, unsafe[part]
             )
 
-        _in_parts(iterate, count, lanes, _cores() if fitting >= lanes * _cores() else 1)
+        cores = usable_cores() if count > lanes else 1
+        _in_parts(iterate, count, lanes, cores if fitting >= lanes * cores else 1)
 
     def _attend(self, observed: Integers, found: Beliefs, cases: Integers) -> None:
         import torch
@@ -151,10 +153,6 @@ class Engine(Solver):
             found.log_weight[part] = output.log_weight.cpu().numpy()
             found.change[part] = output.change.cpu().numpy()
             found.rounds[part] = output.rounds
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _in_parts(work: Callable[[slice], None], count: int, size: int, threads: int) -> None:
