@@ -3,7 +3,9 @@
 import csv
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +19,33 @@ from bpverify.core.limits import Limit
 
 OUTCOMES = Limit(2**20, "logits")
 FILE = Limit(64_000_000, "bytes")
+TITLE_LINES = 50
+
+_COMMENT = re.compile(r"#(?![A-Z]\S*$)")  # unlike a spreadsheet's #DIV/0!
+_NUMBER = re.compile(r"[-+−(]?(?:\.?\d[\d.\s]*(?:e[-+]?\d+)?\W*|inf|infinity|∞)(?:\s|$)", re.I)
+_LOST_NUMBER = re.compile(r'(?:nan?|n/a|null|none|"")$|#|\W+$|\W?\d|.*\d\.\d', re.I)
 
 Numbers = Tensor | ArrayLike | Sequence[float]
+
+
+def _below_titles(text: str) -> str:
+    """Without the first lines that hold no number: titles, comments and headings."""
+    lines = unicodedata.normalize("NFKC", text).splitlines()
+    titles = [*takewhile(_is_title, lines[:TITLE_LINES])]
+    if len(titles) == len(lines):
+        return text
+    last = titles[-1].strip().rstrip(",;|") if titles else ""
+    if _LOST_NUMBER.match(last) and not _COMMENT.match(last):
+        raise InputError(
+            f"line {len(titles)}, {last!r:.60}, is either a title or a damaged number; "
+            "correct it, or start it with '# '"
+        )
+    return "\n".join(lines[len(titles) :])
+
+
+def _is_title(line: str) -> bool:
+    cells = (cell.strip(" \"'[]") for cell in re.split(r"[,;\t|]", line))
+    return bool(_COMMENT.match(line)) or not any(map(_NUMBER.match, cells))
 
 
 def _entries(text: str, subject: str) -> list[str]:
@@ -53,7 +80,7 @@ def as_numbers(values: Numbers, subject: str) -> Tensor:
 
 
 def read_numbers(path: StrPath) -> Tensor:
-    """A `.npy` array, or a UTF-8 file of one row or one column of numbers."""
+    """A `.npy` array, or a UTF-8 file of one row or one column of numbers under any title."""
     file = Path(path)
     if not file.is_file():
         raise InputError(f"{path}: no such file")
@@ -61,7 +88,7 @@ def read_numbers(path: StrPath) -> Tensor:
     try:
         if file.suffix.lower() == ".npy":
             return as_numbers(np.load(file, mmap_mode="r", allow_pickle=False), "the array")
-        return as_numbers(file.read_text("utf-8-sig"), "the file")
+        return as_numbers(_below_titles(file.read_text("utf-8-sig")), "the file")
     except Exception as error:  # NumPy reads a header as Python, which fails in many ways
         raise InputError(f"cannot read {path}: {error}") from error
 

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 import transformers
+from safetensors.torch import load_file, save_file
 
 from bpverify.models.born.scores import read_numbers
+from bpverify.models.files.hugging_face import load
 
 
 def test_born_writes_its_circuit_and_plots(cli, tmp_path):
@@ -37,6 +39,33 @@ def test_logits_from_files(cli, tmp_path):
 def test_logits_as_spreadsheets_save_them(tmp_path, text):
     (tmp_path / "row.csv").write_text(text)
     assert read_numbers(tmp_path / "row.csv").tolist() == [1.5, -2]
+
+
+@pytest.mark.parametrize(
+    "above", ["logit\n", "Logits, layer 3\n\ncat,dog\n", "# at 0.5\n", "Run 7;;\r\n;;\r\n"]
+)
+@pytest.mark.parametrize("numbers", ["1.5\n-2\n", "1.5,-2", "１．５\n-2"])
+def test_titles_above_logits_are_skipped(tmp_path, above, numbers):
+    (tmp_path / "row.csv").write_text(above + numbers)
+    assert read_numbers(tmp_path / "row.csv").tolist() == [1.5, -2]
+
+
+@pytest.mark.parametrize("first", ["#DIV/0!", "NaN", "n/a", '""', "about 2.0", "2x", "-"])
+def test_a_damaged_first_logit_is_no_title(cli, tmp_path, first):
+    (tmp_path / "column.csv").write_text(f"logit\n{first}\n1.5\n-2\n")
+    assert "line 2" in cli("born", "--file", tmp_path / "column.csv").stderr
+
+
+@pytest.mark.parametrize("prefix", ["_orig_mod.", "transformer._orig_mod."])
+def test_a_model_saved_after_compiling(tmp_path, prefix):
+    config = transformers.GPT2Config(n_embd=8, n_layer=1, n_head=1, vocab_size=70)
+    (model := transformers.GPT2LMHeadModel(config)).save_pretrained(tmp_path)
+    inner = prefix.removesuffix("_orig_mod.")
+    weights = load_file(file := tmp_path / "model.safetensors")
+    renamed = {prefix + name.removeprefix(inner): each for name, each in weights.items()}
+    save_file(renamed, file, {"format": "pt"})
+    loaded = load(tmp_path, head=True).model.state_dict()
+    assert all(each.equal(loaded[name]) for name, each in model.state_dict().items())
 
 
 def test_a_model_folder(cli, tmp_path):
