@@ -38,6 +38,8 @@ _WIDEST = 4096
 def _layers(module: nn.Module, prefix: str = "") -> Iterator[str]:
     """The blocks of each outermost stack, and the recurrent layers."""
     for name, child in module.named_children():
+        if name == "parametrizations":  # they compute weights, such as weight norm's
+            continue
         alike = len({type(each) for each in child.children()}) == 1
         if isinstance(child, nn.ModuleList) or (isinstance(child, nn.Sequential) and alike):
             yield from (f"{prefix}{name}.{inner}" for inner, _ in child.named_children())

@@ -72,7 +72,7 @@ def head(
     """
     _check_options(labels, label_smoothing, length, decoding or {})
     if isinstance(model, nn.Module):
-        loaded = Loaded(model, tokenizer)
+        loaded = Loaded(getattr(model, "_orig_mod", model), tokenizer)  # inside `torch.compile`
     else:
         loaded = hugging_face.load(model, head=True, dtype=dtype)
         loaded = loaded if tokenizer is None else replace(loaded, tokenizer=tokenizer)

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from pathlib import Path
 
 from torch import Tensor, nn
+from torch.nn.utils import prune
 
 from bpverify.bridge.specification import Specification, shipped_specification
 from bpverify.checks.verify.engine import Subject
@@ -12,13 +14,15 @@ from bpverify.core.errors import InputError, concerning
 from bpverify.core.files import StrPath
 from bpverify.models.encoder.module import ENCODERS
 from bpverify.models.files.checkpoints import read_tensors, recorded_model
+from bpverify.models.files.folders import names_architecture
 from bpverify.models.files.hugging_face import load_causal
 from bpverify.models.files.loading import Model, load_weights, make_module, private_copy
 from bpverify.models.files.selection import select_weights
-from bpverify.models.files.user_code import load_object
+from bpverify.models.files.stored import as_stored
+from bpverify.models.files.user_code import blamed_on, load_object
 from bpverify.models.gather_update.layer import SHAPES, TASK, GatherUpdate
 from bpverify.models.gather_update.parts import as_gather_update
-from bpverify.models.gather_update.tampering import tampering
+from bpverify.models.gather_update.tampering import tampering, unpruned
 from bpverify.models.message_passing.posteriors import Looped, on_network, stored_block
 from bpverify.models.tasks.builtin import gather_update, two_variable, update_belief
 from bpverify.models.tasks.task import Task
@@ -48,11 +52,11 @@ class Request:
                 return self._as_layer(source, self.key)
             return self._of(private_copy(source))
         if isinstance(source, Mapping):
-            return self._stored(source, None)
-        if Path(source, "config.json").is_file() and self.module is None:
-            return replace(self._of(load_causal(source)), source="the folder's model")
+            return self._stored(as_stored(source), None)
         with concerning(source):
-            return self._stored(read_tensors(source), recorded_model(source))
+            if self.module is not None or not names_architecture(Path(source)):
+                return self._stored(read_tensors(source), recorded_model(source))
+        return replace(self._of(load_causal(source)), source="the folder's model")
 
     def _stored(self, tensors: Mapping[str, Tensor], recorded: str | None) -> Subject:
         if self.module is not None:
@@ -84,8 +88,10 @@ class Request:
     def _as_layer(self, module: nn.Module, key: str | None) -> Subject:
         if isinstance(module, Looped):
             raise InputError("a looped transformer needs a network's file as its --task")
+        if isinstance(module, GatherUpdate) and prune.is_pruned(module):
+            module = unpruned(module)
         try:
-            weights = select_weights(module.state_dict(), SHAPES, key).weights
+            weights = select_weights(_layer_weights(module), SHAPES, key).weights
         except InputError as error:
             advice = "for another architecture, give its --task, or its --part names"
             raise InputError(f"{error}; {advice}") from error
@@ -151,6 +157,14 @@ def resolve(
         key=key,
         specification=specification,
     )
+
+
+def _layer_weights(module: nn.Module) -> Mapping[str, object]:
+    """Those that our layer runs with may be computed from others, as under weight norm."""
+    with blamed_on("reading the module's weights"):
+        if isinstance(module, GatherUpdate) and tampering(module):
+            return {name: attrgetter(name)(module).detach() for name in SHAPES}
+        return module.state_dict()
 
 
 def _is_data(name: str) -> bool:

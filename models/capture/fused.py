@@ -1,4 +1,4 @@
-"""The fused kernels that stock attention takes in eval mode, written as plain operations.
+"""The fused kernels of stock attention in eval mode and of weight norm, as plain operations.
 
 Each follows its kernel, and not the module that calls it. So the kernels ignore a replaced
 activation or sublayer, and take any entry of a mask that is not zero to mean "hidden".
@@ -68,7 +68,16 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     return x
 
 
+def _weight_norm(direction: Tensor, length: Tensor, dim: int = 0) -> Tensor:
+    """`dim` is kept apart, or none if it is −1. The GPU's kernel multiplies by a reciprocal."""
+    others = [axis for axis in range(direction.ndim) if dim == -1 or axis != dim % direction.ndim]
+    squares = direction.abs().square() if direction.is_complex() else direction * direction
+    total = squares.sum(others, keepdim=True) if others else squares
+    return direction * (length * total.sqrt().reciprocal())
+
+
 FUSED: Mapping[str, Callable[..., Any]] = {
     "aten._native_multi_head_attention": _attention,
     "aten._transformer_encoder_layer_fwd": _encoder_layer,
+    "aten._weight_norm": _weight_norm,
 }

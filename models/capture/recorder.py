@@ -106,8 +106,7 @@ class Recorder(ThreadMode):
     def _dispatch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         operation, name = _names(func)
         if name in FUSED:
-            with self:
-                return FUSED[name](*args, **kwargs)
+            return self._unfuse(func, FUSED[name], args, kwargs)
         if func._schema.is_mutable:
             return self._write(func, args, kwargs)
         if name not in self.whole and _is_composite(func):
@@ -124,6 +123,14 @@ class Recorder(ThreadMode):
             self._fill(name, Step(operation, args, kwargs, ()).named, result)
         elif not self._rearrange(operation, name, args, kwargs, result):
             self._compute(func, args, kwargs, result)
+        return result
+
+    def _unfuse(self, func: Any, plain: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """A folded graph takes its constants as they were computed, so those are the kernel's."""
+        with self:
+            result = plain(*args, **kwargs)
+        if isinstance(result, Tensor) and not (value := self.memory.value_of(result)).varies:
+            self.memory.known[value] = result.copy_(func(*args, **kwargs)).clone()
         return result
 
     def _fill(self, name: str, named: dict[str, Any], result: Tensor) -> None:

@@ -11,14 +11,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bpverify.core.errors import InputError, missing_extra
+from bpverify.core.errors import InputError, concerning, missing_extra
 from bpverify.core.files import StrPath
 from bpverify.core.limits import Limit
 from bpverify.core.progress import stage
+from bpverify.models.files.folders import refuse_adapter
 from bpverify.models.files.user_code import blamed_on
 
 TEXT = Limit(100_000, "characters")
 DEFAULT_TEXT = "The keeper of the lighthouse counted the ships as they passed, and wrote each down."
+_COMPILED = {r"_orig_mod\.": ""}  # `torch.compile` puts this into the names of what it wraps
 _TYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
@@ -116,8 +118,8 @@ def load(name: StrPath, *, head: bool, dtype: str = "float32") -> Loaded:
 
 def load_causal(folder: StrPath) -> nn.Module:
     """A folder's model with its head, in the type that it was saved to run in, and whole."""
-    if Path(folder, "adapter_config.json").exists():
-        raise InputError(f"{folder} also holds an adapter: merge it into the model, and save that")
+    with concerning(folder):
+        refuse_adapter(Path(folder))
     model, unused = _pretrained(fspath(folder), True, "auto")
     if unused:
         raise InputError(f"{folder}: tensor {min(unused)} is not part of this architecture")
@@ -144,6 +146,7 @@ def _pretrained(place: str, head: bool, dtype: torch.dtype | str) -> tuple[nn.Mo
             trust_remote_code=False,
             weights_only=True,
             output_loading_info=True,
+            key_mapping=_COMPILED,
             attn_implementation="eager",  # a configuration could name a kernel to download
             **({"experts_implementation": "eager"} if choosy else {}),
         )

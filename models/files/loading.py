@@ -10,6 +10,7 @@ from bpverify.models.encoder.module import ENCODERS
 from bpverify.models.files.copying import faithful_copy
 from bpverify.models.files.hugging_face import is_pretrained
 from bpverify.models.files.selection import Selection, is_same, select_weights
+from bpverify.models.files.stored import as_stored, foreign_part, is_extra_state
 from bpverify.models.files.user_code import blamed_on, built, load_object
 
 Model = str | nn.Module | Callable[[], nn.Module]
@@ -38,19 +39,32 @@ def make_module(model: Model) -> nn.Module:
         return built(maker, nn.Module, "the model")
 
 
-def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], key: str | None) -> Selection:
+def load_weights(module: nn.Module, checkpoint: Mapping[str, object], key: str | None) -> Selection:
     """Fill `module` from a checkpoint: in its own types. Only float64 weights widen float32.
 
     Returns what was taken, and what was left aside.
     """
-    state = module.state_dict(keep_vars=True)
-    saved = [name for name in state if any(f".{each}".endswith(f".{name}") for each in tensors)]
-    tied = {id(state[name]) for name in saved}  # safetensors keeps one name of a shared tensor
+    tensors = as_stored(checkpoint)
+    with blamed_on("the model's state_dict"):
+        state = module.state_dict(keep_vars=True)
+    endings = {
+        each.split(".", depth)[-1] for each in tensors for depth in range(each.count(".") + 1)
+    }
+    saved = {name for name in state if name in endings}
+    # safetensors keeps one name of a shared tensor
+    tied = {id(state[name]) for name in saved if not is_extra_state(name)}
     names = [name for name in state if name in saved or id(state[name]) not in tied]
     if not names:
         raise InputError("the model has no weights to load")
     selection = select_weights(tensors, names, key)
-    weights, first_names = selection.weights, dict[int, str]()
+    weights = {name: each for name, each in selection.weights.items() if not is_extra_state(name)}
+    first_names: dict[int, str] = {}
+    for name, value in selection.extra.items():
+        if needed := foreign_part(value):
+            raise InputError(
+                f"extra state {name} holds a {needed}, which only running code could make; "
+                "keep it in tensors, numbers, texts, lists and dictionaries"
+            )
     for name, tensor in weights.items():
         if tensor.shape != state[name].shape:
             shapes = f"{list(tensor.shape)}, expected {list(state[name].shape)}"
@@ -61,10 +75,11 @@ def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], key: str | No
         if first != name and not is_same(tensor, weights[first]):
             raise InputError(f"tensors {first} and {name} differ, but the model ties them")
     double = any(each.dtype == torch.float64 for each in weights.values())
+    everything = selection.weights | selection.extra
     with blamed_on("loading the weights"):
         if double and float_types(module) == {torch.float32}:
             module.double()
-        unused = module.load_state_dict(weights, strict=False).unexpected_keys
+        unused = module.load_state_dict(everything, strict=False).unexpected_keys
     if unused:
         raise InputError(f"the model saves tensor {unused[0]}, but does not load it")
     return selection
@@ -72,5 +87,6 @@ def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], key: str | No
 
 def float_types(module: nn.Module) -> set[torch.dtype]:
     """The floating-point types of a module's weights."""
-    weights = [each for each in module.state_dict().values() if isinstance(each, Tensor)]
+    with blamed_on("the model's state_dict"):
+        weights = [each for each in module.state_dict().values() if isinstance(each, Tensor)]
     return {each.dtype for each in weights if each.is_floating_point()}

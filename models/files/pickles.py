@@ -1,105 +1,99 @@
-"""Reads what `torch.save` wrote without running any of it.
+"""Reads a pickle of any protocol as data.
 
-`weights_only=True` refuses the NumPy values, namespaces, paths and settings objects that
-training checkpoints hold. Each such name gets an inert stand-in, so nothing that the file names
-is imported or called, and the tensors beside those values load.
+Each name in it gets an inert stand-in, so nothing that it names is imported or called. That holds
+for torch's names too: `torch_files.py` makes the tensors afterwards, from what the stand-ins kept.
 """
 
 import pickle
 import re
-import warnings
-import zipfile
-from collections.abc import Callable
-from pathlib import Path
+import sys
+from _compat_pickle import IMPORT_MAPPING, NAME_MAPPING
+from collections.abc import Iterable
 from typing import Any, BinaryIO, Self
 
-import torch
-from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals
-
 from bpverify.core.errors import InputError
-from bpverify.core.limits import Limit
 
-FILE_SIZE = Limit(4 * 2**30, "bytes")
+STORAGE = "persistent id"
+"""The name of the stand-ins for data that is kept outside the pickle."""
 
-_BUILT_BY_A_CALL = (
-    *(f"numpy.{core}.multiarray.scalar" for core in ("core", "_core")),
-    *(f"numpy.{core}.multiarray._reconstruct" for core in ("core", "_core")),
-    *(
-        f"{module}.{pure}{system}Path"
-        for module in ("pathlib", "pathlib._local")
-        for pure in ("", "Pure")
-        for system in ("", "Posix", "Windows")
-    ),
-    *(f"datetime.{name}" for name in ("date", "datetime", "time", "timedelta", "timezone")),
-    *(f"builtins.{name}" for name in ("dict", "list", "frozenset", "range", "slice")),
-    "argparse.Namespace",
-    "decimal.Decimal",
-    "fractions.Fraction",
-    "numpy.dtype",
-    "numpy.ndarray",
-    "torch.torch_version.TorchVersion",
-    "types.SimpleNamespace",
+_MAKES_DATA = re.compile(
+    r"builtins\.(?:bool|bytearray|bytes|complex|dict|float|frozenset|getattr|int|list|object|range"
+    r"|set|slice|str|tuple|type)|(?:argparse|collections|datetime|decimal|enum|fractions|pathlib"
+    r"(?:\._local)?|random|uuid|zoneinfo)\.\w+|_codecs\.encode|array\.\w+|copyreg\._reconstructor"
+    r"|functools\.partial|logging\.getLogger|_?operator\.(?:getitem|\w+getter)|re\._compile"
+    r"|time\.struct_time|types\.SimpleNamespace|zoneinfo\.ZoneInfo\._unpickle"
 )
-"""Plain data that pickle rebuilds through a call. A call to any other name is code."""
+"""The calls into the standard library by which pickle rebuilds ordinary values."""
 
 
 class StandIn:
-    """Takes the place of an object, and keeps its `state` as plain data, which can hold tensors."""
+    """Takes the place of an object, and keeps what it was made of, which can hold tensors."""
 
     name = ""
-    state: object = None
+    arguments: tuple[Any, ...]
+    state: Any
+    entries: dict[Any, Any]  # of a kind of dictionary
+    elements: list[Any]  # of a kind of list
 
-    @property
-    def is_array(self) -> bool:
-        """Whether it stands for a NumPy array."""
-        return self.name.endswith(("multiarray._reconstruct", "numpy.ndarray"))
+    def __new__(cls, /, *arguments: object, **named: object) -> Self:
+        self = super().__new__(cls)
+        self.arguments, self.state, self.entries, self.elements = arguments, None, named, []
+        return self
 
-    def __new__(cls, *arguments: object) -> Self:
-        return super().__new__(cls)
-
-    def __init__(self, *arguments: object) -> None:
-        if self.name not in _BUILT_BY_A_CALL:  # pickle runs __init__ only to make a call
+    def __init__(self, /, *arguments: object) -> None:
+        """Pickle runs this only for a call. No training loop saves one to `os` or `eval`."""
+        standard = self.name.partition(".")[0] in sys.stdlib_module_names
+        if standard and not _MAKES_DATA.fullmatch(self.name):
             raise _holds_code(self.name)
+
+    def __call__(self, *arguments: object) -> None:
+        raise _holds_code(f"the result of {self.name}")
 
     def __setstate__(self, state: object) -> None:
         self.state = state
+
+    def __setitem__(self, key: object, value: object) -> None:
+        self.entries[key] = value
+
+    def append(self, element: object) -> None:
+        """As a list's."""
+        self.elements.append(element)
+
+    def extend(self, elements: Iterable[object]) -> None:
+        """As a list's."""
+        self.elements.extend(elements)
 
 
 def _holds_code(name: str) -> InputError:
     return InputError(f"the pickle holds code (it calls {name}); save a state_dict instead")
 
 
-def _stand_in(name: str) -> Callable[..., Any]:
-    if name == "collections.defaultdict":
-        return lambda *factory: {}
-    return type("StandIn", (StandIn,), {"name": name})
+class _Unpickler(pickle._Unpickler):
+    """Python's own, in Python: the compiled one sizes a table by a number in the file."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        super().__init__(stream, encoding="utf-8")
+        self._kinds: dict[str, type[StandIn]] = {}
+
+    def find_class(self, module: str, name: str) -> type[StandIn]:
+        """Protocol 2 uses the names of Python 2."""
+        renamed = NAME_MAPPING.get((module, name)) or (IMPORT_MAPPING.get(module, module), name)
+        return self._kind(".".join(renamed))
+
+    def get_extension(self, code: int) -> None:
+        raise pickle.UnpicklingError("an extension code")  # its cache would bypass `find_class`
+
+    def persistent_load(self, identity: Any) -> Any:
+        if identity[0] == "module":  # the old format keeps a module's class beside its source
+            return identity[1]
+        return self._kind(STORAGE)(*identity)
+
+    def _kind(self, name: str) -> type[StandIn]:
+        if name not in self._kinds:
+            self._kinds[name] = type("StandIn", (StandIn,), {"name": name})
+        return self._kinds[name]
 
 
-def _foreign_names(stream: BinaryIO) -> list[str]:
-    """What a checkpoint names beyond torch's own. Only the zip format can be listed."""
-    if not zipfile.is_zipfile(stream):
-        return []
-    with zipfile.ZipFile(stream) as archive:
-        FILE_SIZE.check(sum(each.file_size for each in archive.infolist()), "the unpacked file")
-    stream.seek(0)
-    return get_unsafe_globals_in_checkpoint(stream)
-
-
-def read_pickle(path: Path) -> object:
-    """The saved object, with stand-ins for all but tensors and Python's plain containers."""
-    try:
-        with path.open("rb") as stream, warnings.catch_warnings(action="ignore"):
-            names = {*_BUILT_BY_A_CALL, "collections.defaultdict", *_foreign_names(stream)}
-            stream.seek(0)
-            with safe_globals([(_stand_in(name), name) for name in names]):
-                return torch.load(stream, map_location="cpu", weights_only=True)
-    except InputError:
-        raise
-    except pickle.UnpicklingError as error:
-        if named := re.search(r"GLOBAL (\S+)", str(error)):
-            raise _holds_code(named[1]) from error
-        raise InputError(
-            "not a safetensors file, nor one that torch.load(weights_only=True) can read"
-        ) from error
-    except Exception as error:  # a damaged pickle can raise anything
-        raise InputError("the file is truncated, or is not a checkpoint") from error
+def read_pickle(stream: BinaryIO) -> Any:
+    """The next object, with stand-ins for all but Python's numbers, texts and plain containers."""
+    return _Unpickler(stream).load()

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from bpverify.core.errors import InputError
-from bpverify.models.files.training_state import WEIGHT_NAME, Stored, is_training_tensor
+from bpverify.models.files.stored import as_stored, is_extra_state
+from bpverify.models.files.training_state import WEIGHT_NAME, is_training_tensor
 
 _WRAPPERS = re.compile(r"(?<![^.])(?:module|_orig_mod)\.")
 _WHOLE_MODEL = re.compile(
@@ -25,6 +26,7 @@ class Selection:
     """The weights that are judged, and what else the checkpoint holds, by outermost name."""
 
     weights: dict[str, Tensor]
+    extra: dict[str, object]  # for `set_extra_state`, whose digests are among `weights`
     key: str  # as `--key` takes it; empty for the top level
     other_weights: tuple[str, ...]  # left aside because a key chose, or as exact copies
     training_state: tuple[str, ...]  # an optimiser's state, counters and logs
@@ -39,11 +41,13 @@ class Selection:
         )
         place = f"under {self.key!r}" if self.key else "at the top level"
         listed = "; ".join(f"{kind} ({_some(names)})" for kind, names in aside if names)
-        return f"{len(self.weights):,} tensors {place}" + (listed and f"; left aside: {listed}")
+        count = f"{len(self.weights) - len(self.extra):,} tensors"
+        extra = " and extra state" if self.extra else ""
+        return f"{count}{extra} {place}" + (listed and f"; left aside: {listed}")
 
 
 def select_weights(
-    tensors: Mapping[str, Tensor], names: Collection[str], key: str | None = None
+    saved: Mapping[str, object], names: Collection[str], key: str | None = None
 ) -> Selection:
     """The tensors called `names`, wherever they are nested, or under `key` if one is given.
 
@@ -51,20 +55,22 @@ def select_weights(
     refused, since the model that the file holds is then another. Only `key` leaves some aside:
     those outside it, and other models inside it.
     """
+    tensors = as_stored(saved)
     stored = {_WRAPPERS.sub("", name): name for name in tensors}
     if len(stored) < len(tensors):
         raise InputError("the checkpoint holds its weights both with and without a wrapper prefix")
     plain = {name: tensors[original] for name, original in stored.items()}
     wanted = {_WRAPPERS.sub("", name): name for name in names}
     found = _models(plain, wanted)
+    if tensors.obstacles and all(len(each) < len(wanted) for each in found.values()):
+        raise InputError(tensors.obstacles[0])
     prefix = _only(found, plain, names) if key is None else _keyed(found, key)
     weights = found[prefix]
     if missing := [name for name in names if name not in weights]:
-        raise InputError(f"tensor {missing[0]} is missing")
+        raise InputError(f"{_kind(missing[0])} {missing[0]} is missing")
 
-    known = tensors if isinstance(tensors, Stored) else Stored()
     # A dictionary that holds the model itself is no optimiser's, whatever other keys it has.
-    marked = set() if stored[prefix + next(iter(wanted))] in known.training else known.training
+    marked = set() if stored[prefix + next(iter(wanted))] in tensors.training else tensors.training
     copies = {
         other + name
         for other, each in found.items()
@@ -75,7 +81,7 @@ def select_weights(
     other_weights, training = [], []
     for name, tensor in plain.items():
         inside, local = name.startswith(prefix), name.removeprefix(prefix)
-        if inside and local in wanted:
+        if (inside and local in wanted) or _is_void(tensors.extra.get(stored[name], tensor)):
             continue
         # A model's own parts can have any name, but outside it a counter may lie at any depth.
         spellings = (
@@ -86,22 +92,35 @@ def select_weights(
         elif name in copies or (key is not None and (not inside or name.startswith(inner))):
             other_weights.append(name)
         elif inside and not name.startswith(inner):
-            raise InputError(f"tensor {name} is not part of this architecture")
+            raise InputError(f"{_kind(name)} {name} is not part of this architecture")
         else:
             raise InputError(
-                f"tensor {name} is left over beside the model's weights; to judge those alone, "
-                f"give --key {_keys([prefix])}"
+                f"{_kind(name)} {name} is left over beside the model's weights; to judge those "
+                f"alone, give --key {_keys([prefix])}"
             )
-    for name in sorted(known.unread):
+    for name in sorted(tensors.unread):
         if WEIGHT_NAME.search(name) and (key is None or _WRAPPERS.sub("", name).startswith(prefix)):
             raise InputError(f"{name} is no tensor, so it would be left out of the model")
     return Selection(
         weights=weights,
+        extra={
+            own: tensors.extra[stored[prefix + name]]
+            for name, own in wanted.items()
+            if stored[prefix + name] in tensors.extra
+        },
         key=prefix.removesuffix("."),
         other_weights=_outermost(other_weights, prefix),
         training_state=_outermost(training, prefix),
-        unread=_outermost(known.unread, prefix),
+        unread=_outermost(tensors.unread, prefix),
     )
+
+
+def _kind(name: str) -> str:
+    return "extra state" if is_extra_state(name) else "tensor"
+
+
+def _is_void(extra: object) -> bool:
+    return extra is None or (isinstance(extra, dict | list | tuple) and not extra)
 
 
 def _models(plain: Mapping[str, Tensor], wanted: Mapping[str, str]) -> _Models:

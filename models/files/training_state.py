@@ -34,17 +34,8 @@ _SCORE = re.compile(
 _LOG = re.compile(
     _WHICH + r"(?:loss_)?(?:metrics|history|logs?|stats)(?:\..+)?(?<!\.weight)(?<!\.bias)"
 )
-WEIGHT_NAME = re.compile(r"(?:\.(?:weight|bias)|(?:^|\.)_extra_state)$")
+WEIGHT_NAME = re.compile(r"\.(?:weight|bias)$")
 _LIGHTNING = re.compile(r"callbacks\.(?:ModelCheckpoint|EarlyStopping)\b.*")
-
-
-class Stored(dict[str, Tensor]):
-    """A checkpoint's tensors by dotted name, with what its nesting showed before it was lost."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.training: set[str] = set()  # the tensors inside a training dictionary
-        self.unread: set[str] = set()  # the places of NumPy arrays, and of weights that are lists
 
 
 def is_training_dictionary(saved: Mapping[object, object]) -> bool:

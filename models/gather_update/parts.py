@@ -33,17 +33,12 @@ def as_gather_update(module: nn.Module, parts: Mapping[str, str]) -> GatherUpdat
         raise InputError(
             f"part {min(odd)} is {'unknown' if min(odd) in parts else 'missing'}; {_USAGE}"
         )
-    with blamed_on("reading the module's parts"):
-        found = {role: attrgetter(name)(module) for role, name in parts.items()}
-        tensors = _tensors(found)
-    layers = [
-        GatherUpdate.from_tensors(tensors | {"attn.query": tensors["attn.query"] * scale})
-        for scale in (tensors["attn.query"].shape[1] ** -0.5, 1.0)
-    ]
+    layers = _readings(module, parts)
     task = GatherUpdateTask(layers[0].tokens, shipped_specification())
     beliefs, pointers = task.sample(_SAMPLES, torch.Generator().manual_seed(0))
     with blamed_on("on beliefs and pointers, the model"):
         output = module(beliefs.to(layers[0].dtype), pointers).reshape(beliefs.shape)
+    layers = _readings(module, parts)  # pruning and weight norm renew a weight on each call
     gaps = [(layer(beliefs, pointers) - output).abs().max().item() for layer in layers]
     if not min(gaps) <= _AGREEMENT:
         raise InputError(
@@ -53,9 +48,19 @@ def as_gather_update(module: nn.Module, parts: Mapping[str, str]) -> GatherUpdat
     return layers[gaps.index(min(gaps))]
 
 
+def _readings(module: nn.Module, parts: Mapping[str, str]) -> list[GatherUpdate]:
+    """The layer with its scores scaled, and without."""
+    with blamed_on("reading the module's parts"):
+        tensors = _tensors({role: attrgetter(name)(module) for role, name in parts.items()})
+    return [
+        GatherUpdate.from_tensors(tensors | {"attn.query": tensors["attn.query"] * scale})
+        for scale in (tensors["attn.query"].shape[1] ** -0.5, 1.0)
+    ]
+
+
 def _affine(part: nn.Module | Tensor) -> Tensor:
     """[out, in + 1]: the weight, then the bias."""
-    weight = part if isinstance(part, Tensor) else part.get_parameter("weight")
+    weight = part if isinstance(part, Tensor) else attrgetter("weight")(part)
     bias = getattr(part, "bias", None)
     weight = torch.atleast_2d(weight)
     return pad(weight, (0, 1)) if bias is None else torch.cat([weight, bias[:, None]], 1)

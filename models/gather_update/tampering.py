@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
+from torch.nn.utils import prune
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from bpverify.bridge.specification import shipped_specification
+from bpverify.models.files.copying import faithful_copy
 from bpverify.models.gather_update.layer import SHAPES, GatherUpdate
 
 _METHODS = {name: each for name, each in vars(GatherUpdate).items() if callable(each)}
@@ -32,6 +34,20 @@ def tampering(module: nn.Module) -> str | None:
     if {each.dtype for each in parameters.values()} not in ({torch.float32}, {torch.float64}):
         return "it computes in less than float32; call .float() on it, or verify its checkpoint"
     return None
+
+
+def unpruned(layer: GatherUpdate) -> GatherUpdate:
+    """A copy with its pruning made permanent. Nothing calls a ParameterDict, or so its hooks."""
+    copied = faithful_copy(layer)
+    for part in (each for each in copied.children() if type(each) is nn.ParameterDict):
+        for number, hook in [*part._forward_pre_hooks.items()]:
+            if isinstance(hook, prune.BasePruningMethod):
+                name = hook._tensor_name
+                weight = vars(part).pop(name)
+                del part._forward_pre_hooks[number]
+                del part._parameters[f"{name}_orig"], part._buffers[f"{name}_mask"]
+                part.register_parameter(name, nn.Parameter(weight.detach()))
+    return copied
 
 
 def interception(module: nn.Module) -> str | None:

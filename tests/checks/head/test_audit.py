@@ -37,6 +37,11 @@ def nll(logs, labels):
     return nll_loss(logs[:, :-1].mT, labels[:, 1:])
 
 
+def test_a_compiled_model_is_audited_as_the_model_inside():
+    model = tiny("GPT2LMHeadModel")
+    assert head(torch.compile(model, backend="eager")).checks == head(model).checks
+
+
 def test_a_real_model_passes_every_check(distilgpt2):
     audit = head(distilgpt2.model, tokenizer=distilgpt2.tokenizer)
     assert [check.verdict for check in audit.checks] == ["holds"] * 11

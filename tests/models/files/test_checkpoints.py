@@ -2,14 +2,19 @@ import argparse
 import collections
 import dataclasses
 import datetime
+import enum
+import functools
 import os
 import pathlib
+import subprocess
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import save, save_file
 
+import bpverify
+from bpverify.models.files.checkpoints import read_tensors
 from tests import layers
 from tests.layers import load_subject
 
@@ -19,6 +24,23 @@ WEIGHTS = layers.constructed(3)
 @dataclasses.dataclass
 class Settings:
     rate: float = 0.1
+
+
+class Mode(enum.Enum):
+    FAST = 1
+
+
+class Attributes(dict):
+    def __init__(self, **values):
+        super().__init__(values)
+        self.__dict__ = self
+
+
+class Steps(list):
+    pass
+
+
+Pair = collections.namedtuple("Pair", "first second")
 
 
 class Payload:
@@ -45,6 +67,13 @@ def training_state():
         "curve": np.arange(3),
         "log": collections.defaultdict(list, loss=[1.0]),
         "when": datetime.datetime(2020, 1, 1),
+        "mode": Mode.FAST,
+        "schedule": functools.partial(torch.optim.lr_scheduler.StepLR, step_size=3),
+        "recent": collections.deque([0.1, 0.2], maxlen=5),
+        "hparams": Attributes(rate=0.1, steps=Steps([1]), betas=Pair(0.9, 0.99), tags={"a"}),
+        "criterion": torch.nn.MSELoss(),
+        "noise": np.random.default_rng(0),
+        "device": torch.device("cpu"),
         "version": torch.__version__,
         "rng_state": torch.get_rng_state(),
     }
@@ -61,6 +90,7 @@ def training_state():
         {**WEIGHTS, **training_state()},
         {"model": WEIGHTS, "best_model": WEIGHTS},
         (WEIGHTS, 3),
+        Attributes(model=Attributes(**WEIGHTS), step=3),
     ],
 )
 def test_weights_are_found_as_training_loops_save_them(tmp_path, saved):
@@ -69,10 +99,47 @@ def test_weights_are_found_as_training_loops_save_them(tmp_path, saved):
     assert all(torch.equal(found[name], each) for name, each in WEIGHTS.items())
 
 
-def test_the_old_pickle_format_is_read(tmp_path):
-    saved = {"model": WEIGHTS, **training_state()}
-    torch.save(saved, tmp_path / "old.pt", _use_new_zipfile_serialization=False)
-    assert load_subject(tmp_path / "old.pt").layer.tokens == 3
+@pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+def test_each_format_and_protocol_gives_the_saved_tensors(tmp_path, protocol, zipped):
+    base, marked = torch.arange(12.0), torch.ones(2)
+    marked.note = "an attribute"
+    tensors = {
+        "view": base[2:].view(2, 5).T,
+        "parameter": torch.nn.Parameter(base),
+        "conjugate": torch.tensor([1 + 2j]).conj(),
+        "marked": marked,
+        "empty": torch.ones(0, 3),
+        "sparse": torch.eye(3).to_sparse(),
+        **{str(t): base.to(t) for t in (torch.bfloat16, torch.bool, torch.int64)},
+        **({"new type": base.to(torch.uint16)} if zipped else {}),
+    }
+    options = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": zipped}
+    torch.save(tensors | training_state(), tmp_path / "m.pt", **options)
+    found = read_tensors(tmp_path / "m.pt")
+    torch.testing.assert_close({name: found[name] for name in tensors}, tensors, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        lambda t: collections.deque([t]),
+        lambda t: functools.partial(torch.add, t),
+        lambda t: Attributes(inner=t),
+        lambda t: Pair(t, 1),
+        lambda t: Steps([t]),
+    ],
+)
+def test_no_object_hides_a_further_weight(tmp_path, holder):
+    torch.save({"model": WEIGHTS, "more": holder(torch.ones(2, 2))}, tmp_path / "m.pt")
+    with pytest.raises(ValueError, match=r"tensor more\S* is left over"):
+        load_subject(tmp_path / "m.pt")
+
+
+def test_a_view_cannot_leave_its_storage(cli, tmp_path):
+    rebuild, (storage, *_) = torch.ones(2).__reduce_ex__(2)
+    torch.save({"w": Payload(rebuild, storage, 0, (1000,), (1,), False, {})}, tmp_path / "m.pt")
+    assert_refused(cli("verify", tmp_path / "m.pt"), "truncated")
 
 
 def test_several_models_need_a_key(cli, tmp_path):
@@ -122,7 +189,8 @@ def cyclic():
         ),
         ({"epoch": 3}, "no tensors"),
         (cyclic(), "levels of nesting"),
-        (torch.nn.Linear(1, 1), "save a state_dict"),
+        (torch.nn.Linear(1, 1), "the file is a whole pickled module (torch.nn.modules.linear."),
+        ({"model": bpverify.construct(2).module}, "'model' is a whole pickled module"),
     ],
 )
 def test_a_bad_checkpoint_gets_one_line(cli, tmp_path, saved, cause):
@@ -131,13 +199,22 @@ def test_a_bad_checkpoint_gets_one_line(cli, tmp_path, saved, cause):
 
 
 @pytest.mark.parametrize("zipped", [True, False])
-@pytest.mark.parametrize("function", [os.mkdir, os.makedirs, eval])
-def test_code_in_a_pickle_is_refused_and_not_run(cli, tmp_path, function, zipped):
+@pytest.mark.parametrize("protocol", [2, 4])
+@pytest.mark.parametrize("function", [os.mkdir, os.makedirs, eval, open, subprocess.Popen])
+def test_code_in_a_pickle_is_refused_and_not_run(cli, tmp_path, function, protocol, zipped):
     mark = tmp_path / "ran"
     argument = f"open({str(mark)!r}, 'w')" if function is eval else str(mark)
     saved = {"model": WEIGHTS, "extra": Payload(function, argument)}
-    torch.save(saved, tmp_path / "m.pt", _use_new_zipfile_serialization=zipped)
+    options = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": zipped}
+    torch.save(saved, tmp_path / "m.pt", **options)
     assert_refused(cli("verify", tmp_path / "m.pt"), "holds code")
+    assert not mark.exists()
+
+
+def test_a_call_into_another_package_is_not_run(tmp_path):
+    mark = tmp_path / "ran"
+    torch.save({"model": WEIGHTS, "x": Payload(torch.save, 1, str(mark))}, tmp_path / "m.pt")
+    assert load_subject(tmp_path / "m.pt").layer.tokens == 3
     assert not mark.exists()
 
 
