@@ -17,6 +17,13 @@ def _patterns(what: str) -> Any:
 
 def proofs(
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="The Lake project.")] = Path(),
+    target: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Audit only this library or executable, with all it imports. Can be repeated.",
+        ),
+    ] = None,
     lock: Annotated[
         bool, typer.Option("--lock", help="Pin the statements and metaprograms in proofs.lock.")
     ] = False,
@@ -51,6 +58,7 @@ def proofs(
         raise InputError("--github and --json both write to standard output: give only one")
     result = audit.proofs(
         directory,
+        target=target or (),
         lock=lock,
         require_lock=require_lock,
         allow_axiom=allow_axiom or (),

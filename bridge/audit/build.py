@@ -1,10 +1,10 @@
-"""Builds every target of a Lake project, so that each compiled module is that of its source."""
+"""Builds the targets of a Lake project, so that each compiled module is that of its source."""
 
 import os
 import re
 import shutil
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -86,21 +86,36 @@ def load_workspace(folder: Path, toolchain: Toolchain, version: str) -> Workspac
     )
 
 
-def build(workspace: Workspace) -> list[Message]:
-    """Build the default targets and every library and executable, and return the warnings."""
+def build(workspace: Workspace) -> tuple[Workspace, list[Message]]:
+    """Build the default targets and every audited one, and return the errors and warnings.
+
+    The workspace that is returned leaves out the targets that did not build. If none did, this
+    raises BuildError.
+    """
     project = workspace.project
     arguments = [
         *project.default_targets,
-        *(a for target in project.targets for a in target.arguments),
+        *(a for target in project.audited for a in target.arguments),
     ]
     if not arguments:
-        return []
+        return workspace, []
     for trace in project.compiled_folder.rglob("*.trace"):
         source = project.source(trace.relative_to(project.compiled_folder).with_suffix("").parts)
         if source and includes_files(read_source(source)):
             trace.unlink()
-    run = partial(_lake, workspace.lean.toolchain, project.folder, "build", *arguments)
-    return _messages(_judged(build_intact(project.compiled_folder, run)))
+    run = partial(_lake, workspace.lean.toolchain, project.folder, "build")
+    outcome = build_intact(project.compiled_folder, partial(run, *arguments))
+    warnings = [each for each in _messages(outcome) if not each.is_error]
+    try:
+        _judged(outcome)
+    except BuildError as failure:
+        # What imports a broken module keeps its old compiled file, so only Lake can tell.
+        broken = {each for each in project.audited if run("--no-build", *each.arguments).returncode}
+        project = replace(project, left_out=project.left_out | broken)
+        if not project.audited:
+            raise
+        return replace(workspace, project=project), [*failure.errors, *warnings]
+    return workspace, warnings
 
 
 def _lake(toolchain: Toolchain, folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:

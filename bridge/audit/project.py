@@ -3,10 +3,12 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
+
+from bpverify.core.errors import InputError
 
 ModuleName = tuple[str, ...]
 
@@ -27,6 +29,7 @@ def module_name(text: str) -> ModuleName:
 class Target:
     """A library or an executable. Lake builds its entries, and what they import."""
 
+    name: str
     arguments: tuple[str, ...]  # what `lake build` calls its Lean files
     folder: Path
     modules: frozenset[ModuleName]  # entries named one by one
@@ -41,6 +44,10 @@ class Target:
         """Whether Lake compiles `module` for this target when something imports it."""
         prefixes = self.trees | (self.roots & self.modules)
         return module in self.modules or any(module[:n] in prefixes for n in range(1, len(module)))
+
+    def files(self) -> set[Path]:
+        """Where its roots would be, and the source files below them and below its entries."""
+        return {self.source(each) for each in (*self.roots, *self.below(self.roots | self.trees))}
 
     def below(self, prefixes: frozenset[ModuleName]) -> Iterator[ModuleName]:
         """The modules whose source files lie below `prefixes`."""
@@ -62,6 +69,7 @@ class Project:
     packages_folder: Path
     default_targets: tuple[str, ...]
     targets: tuple[Target, ...]
+    left_out: frozenset[Target] = frozenset()  # audited only as far as the others import them
 
     @classmethod
     def from_configuration(cls, folder: Path, text: str) -> Self:
@@ -82,9 +90,26 @@ class Project:
             ),
         )
 
+    @property
+    def audited(self) -> list[Target]:
+        """The targets that are not left out."""
+        return [target for target in self.targets if target not in self.left_out]
+
+    def only(self, names: Collection[str]) -> Self:
+        """With the libraries and executables of these names, and no other target."""
+        known = {target: ".".join(module_name(target.name)) for target in self.targets}
+        wanted = {".".join(module_name(name)) for name in names}
+        if unknown := wanted - {*known.values()}:
+            raise InputError(
+                f"the project has no library or executable {min(unknown)!r}; "
+                f"it has {', '.join(known.values()) or 'none'}"
+            )
+        others = frozenset(target for target, name in known.items() if name not in wanted)
+        return replace(self, default_targets=(), left_out=others)
+
     def entries(self) -> list[ModuleName]:
-        """The modules from which the build of every target starts."""
-        return sorted({m for t in self.targets for m in (*t.modules, *t.below(t.trees))})
+        """The modules from which the build of every audited target starts."""
+        return sorted({m for t in self.audited for m in (*t.modules, *t.below(t.trees))})
 
     def source(self, module: ModuleName) -> Path | None:
         """The file from which Lake builds `module`, or None if it builds it from none."""
@@ -96,9 +121,11 @@ class Project:
         return self.setup_folder.joinpath(*module[:-1], f"{module[-1]}.setup.json")
 
     def library_files(self) -> set[Path]:
-        """The Lean files that a reader would take for part of a target, built or not."""
-        files = {t.source(m) for t in self.targets for m in (*t.roots, *t.below(t.roots | t.trees))}
-        for folder in {target.folder for target in self.targets}:
+        """The Lean files that a reader would take for part of an audited target, built or not."""
+        files = {file for target in self.audited for file in target.files()}
+        files -= {file for target in self.left_out for file in target.files()}
+        libraries = () if self.left_out else self.targets  # or a stray file could be any target's
+        for folder in {target.folder for target in libraries}:
             # Other folders at the top of a project hold scripts, tests and examples.
             files.update(
                 folder.glob("*.lean") if folder == self.folder else self.lean_files(folder)
@@ -129,6 +156,7 @@ def _library(sources: Path, library: dict[str, Any]) -> Target:
     globs = library.get("globs", roots)
     named = [glob.removesuffix(".*") for glob in globs if not glob.endswith(".+")]
     return Target(
+        name=library["name"],
         # Asked only for the library, Lake does not say which of its roots it cannot read.
         arguments=(f"@/{library['name']}:leanArts", *(f"@/+{each}:leanArts" for each in named)),
         folder=_normal(sources / library.get("srcDir", ".")),
@@ -141,6 +169,7 @@ def _library(sources: Path, library: dict[str, Any]) -> Target:
 def _executable(sources: Path, executable: dict[str, Any]) -> Target:
     root = executable.get("root", executable["name"])
     return Target(
+        name=executable["name"],
         arguments=(f"@/+{root}:leanArts",),
         folder=_normal(sources / executable.get("srcDir", ".")),
         modules=frozenset({module_name(root)}),

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from bpverify.bridge.audit import dojo
-from bpverify.bridge.audit.build import BuildError, Workspace, build, load_workspace
+from bpverify.bridge.audit.build import BuildError, Message, Workspace, build, load_workspace
 from bpverify.bridge.audit.graph import read_graph
 from bpverify.bridge.audit.lean import UndecidedError, project_toolchain
 from bpverify.bridge.audit.project import is_project
@@ -37,6 +37,7 @@ _SHOWN = 5
 def proofs(
     directory: StrPath = ".",
     *,
+    target: Iterable[str] = (),
     lock: bool = False,
     require_lock: bool = False,
     allow_axiom: Iterable[str] = (),
@@ -47,6 +48,8 @@ def proofs(
 ) -> ProofsResult:
     """Build and audit the Lake project in `directory`. Building runs the project's code.
 
+    `target` names the libraries and executables to audit, with all that they import: by default,
+    every one.
     The project is compared with its `proofs.lock`, if it has one. With `lock`, that file is written
     instead, provided that there is no fault. The `allow_` arguments are shell-style patterns for
     axioms, for definitions with `implemented_by` or `extern`, for unbuilt files, and for modules
@@ -77,8 +80,13 @@ def proofs(
         with FileLock(folder / ".lake" / "bpverify.lock"):
             with stage(f"Loading the project with Lean {version}"):
                 workspace = load_workspace(folder, toolchain, version)
+            if names := _listed(target):
+                workspace = replace(workspace, project=workspace.project.only(names))
+            workspace, warnings = audit.build(workspace)
             declarations = audit.inspect(
-                workspace, *map(_matcher, (allow_axiom, allow_implementation, allow_unbuilt))
+                workspace,
+                warnings,
+                *map(_matcher, (allow_axiom, allow_implementation, allow_unbuilt)),
             )
             programs = find_metaprograms(workspace.project, declarations.graph)
             if lock:
@@ -95,9 +103,13 @@ def proofs(
     return audit.result()
 
 
-def _matcher(patterns: Iterable[str]) -> Allowed:
+def _listed(names: Iterable[str]) -> list[str]:
     # A bare string would be read letter by letter, and its `*` would allow everything.
-    listed = [patterns] if isinstance(patterns, str) else list(patterns)
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _matcher(patterns: Iterable[str]) -> Allowed:
+    listed = _listed(patterns)
     return lambda name: any(fnmatchcase(name, pattern) for pattern in listed)
 
 
@@ -110,17 +122,35 @@ class _Audit:
     doubts: list[str] = field(default_factory=list)
     notes: list[Finding] = field(default_factory=list)
     theorems: tuple[Theorem, ...] = ()
+    not_audited: tuple[str, ...] = ()
+    broken: bool = False  # whether a target that was asked for does not build
     replayed: int = 0
 
-    def inspect(
-        self, workspace: Workspace, axiom: Allowed, implementation: Allowed, unbuilt: Allowed
-    ) -> Declarations:
-        project = workspace.project
+    def build(self, workspace: Workspace) -> tuple[Workspace, list[Message]]:
+        """The workspace without its broken targets, and the warnings."""
         with stage("Building"), process_threads() as background:
             # A script that fails to compile here fails again, with its error, when it is run.
             for script in ("Graph", "Bundles"):
                 background.submit(workspace.lean.prepare, script)
-            warnings = build(workspace)
+            built, messages = build(workspace)
+        self.faults += files.build_faults([each for each in messages if each.is_error])
+        asked = workspace.project.audited
+        self.not_audited = tuple(sorted(each.name for each in built.project.left_out))
+        self.broken = built.project.audited != asked
+        for each in (each for each in built.project.targets if each in built.project.left_out):
+            why = "which does not build" if each in asked else "beyond what the others import of it"
+            self.notes.append(Finding("Not audited", f"the target {each.name}, {why}"))
+        return built, [each for each in messages if not each.is_error]
+
+    def inspect(
+        self,
+        workspace: Workspace,
+        warnings: Sequence[Message],
+        axiom: Allowed,
+        implementation: Allowed,
+        unbuilt: Allowed,
+    ) -> Declarations:
+        project = workspace.project
         with stage("Collecting axioms"):
             graph = read_graph(workspace)
         declarations = Declarations(project, graph)
@@ -129,13 +159,15 @@ class _Audit:
         self.faults += declarations.code_faults(implementation)
         self.faults += files.source_faults(project, graph, warnings)
         self.faults += files.unbuilt_faults(project, graph, unbuilt)
-        if not self.theorems:
+        if not self.theorems and not self.broken:
             detail = "the audit found no theorem to check"
             self.faults.append(Fault(name=self.folder.name, kind=Kind.EMPTY, detail=detail))
         if broken := next((each for each in graph.constants if each.unknown), None):
             self.doubts.append(f"{broken.name} uses {broken.unknown[0]}, which no module declares")
         if outside := files.unaudited_files(project, graph):
             self.notes.append(Finding("Not audited", _some(outside)))
+        if idle := sorted(each.name for each in declarations.idle_axioms):
+            self.notes.append(Finding("Under no theorem", f"the imported axioms {_some(idle)}"))
 
         with stage("Replaying the build through leanchecker"):
             rejections, self.replayed = replay(workspace, graph)
@@ -157,7 +189,11 @@ class _Audit:
             return
         with stage("Pinning the statements"):
             lock = make_lock(workspace, Meanings(declarations.graph))
-        lock = replace(lock, metaprograms={each.module: each.pin() for each in programs})
+        lock = replace(
+            lock,
+            metaprograms={each.module: each.pin() for each in programs},
+            targets=tuple(each.name for each in workspace.project.audited if self.not_audited),
+        )
         write_lock(self.folder / LOCK_NAME, lock)
         if programs:
             self.notes.append(_trusted(programs))
@@ -171,7 +207,16 @@ class _Audit:
             return  # a term that the kernel rejects has no meaning to compare
         meanings = Meanings(declarations.graph)
         faults = list(lock_faults(lock, meanings, declarations))
-        self.faults += faults
+        # A theorem that is not found may be in a target that was left out.
+        unsure = any(name in lock.targets or not lock.targets for name in self.not_audited)
+        unseen = [each.name for each in faults if unsure and each.kind is Kind.DELETED]
+        self.faults += (each for each in faults if not (unsure and each.kind is Kind.DELETED))
+        if unseen:
+            advice = "" if self.broken else ": give the same --target options as --lock was given"
+            self.doubts.append(
+                f"{LOCK_NAME} has {counted(len(unseen), 'theorem')} that the audited targets lack "
+                f"({_some(unseen)}){advice}"
+            )
         if lock.lean != workspace.lean.version:
             self.doubts.append(
                 f"{LOCK_NAME} assumes the definitions of Lean {lock.lean}, not those of "
@@ -218,7 +263,9 @@ class _Audit:
         elif doubts:
             verdict, summary, doubts = Verdict.UNDECIDED, doubts[0], doubts[1:]
         else:
-            verdict, summary = Verdict.HOLDS, f"{theorems}, and no fault."
+            others = f" {counted(len(self.not_audited), 'target')} not audited."
+            verdict = Verdict.HOLDS
+            summary = f"{theorems}, and no fault.{others if self.not_audited else ''}"
         by_axioms = Counter(", ".join(each.axioms) or "no axiom" for each in self.theorems)
         findings = [fault.finding() for fault in faults]
         findings += [Finding("Undecided", doubt) for doubt in doubts]
@@ -232,6 +279,7 @@ class _Audit:
             project=self.folder,
             theorems=self.theorems,
             faults=tuple(faults),
+            not_audited=self.not_audited,
             replayed=self.replayed,
         )
 

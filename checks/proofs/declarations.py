@@ -50,14 +50,25 @@ class Declarations:
         return tuple(listed)
 
     def axiom_faults(self, allowed: Allowed) -> Iterator[Fault]:
-        """Each use of `sorry`, and each axiom beyond Lean's three, used or only declared."""
+        """Each use of `sorry`, and each axiom beyond Lean's three that the project declares or
+        that one of its theorems rests on."""
+        idle = set(self.idle_axioms)
         for axiom, routes in self._axioms.items():
             is_core = axiom.module.origin == "core"
             if is_core and axiom.name == "sorryAx":
                 yield from self._sorry_faults(axiom)
-            # The kernel keeps an unsafe axiom, such as the one behind `unsafeCast`, out of proofs.
-            elif not (axiom.unsafe or allowed(axiom.name) or _is_standard(axiom)):
+            elif _is_further(axiom) and not (allowed(axiom.name) or axiom in idle):
                 yield self._fault(Kind.AXIOM, axiom, _describe(axiom), routes)
+
+    @cached_property
+    def idle_axioms(self) -> list[Constant]:
+        """The further axioms of dependencies and of Lean that lie under programs alone."""
+        proofs = {each for each in self.graph.constants if each.is_own and each.kind == "theorem"}
+        return [
+            axiom
+            for axiom, routes in self._axioms.items()
+            if _is_further(axiom) and not axiom.is_own and proofs.isdisjoint(routes)
+        ]
 
     def _sorry_faults(self, axiom: Constant) -> Iterator[Fault]:
         """One for each declaration, however many of the constants generated for it hold `sorry`."""
@@ -141,9 +152,11 @@ class Declarations:
         )
 
 
-def _is_standard(axiom: Constant) -> bool:
+def _is_further(axiom: Constant) -> bool:
+    # The kernel keeps an unsafe axiom, such as the one behind `unsafeCast`, out of proofs.
     # A `prelude` module can declare its own `propext`, with any statement.
-    return axiom.module.origin == "core" and axiom.name in STANDARD_AXIOMS
+    known = axiom.module.origin == "core" and axiom.name in (*STANDARD_AXIOMS, "sorryAx")
+    return not (axiom.unsafe or known)
 
 
 def _describe(axiom: Constant) -> str:

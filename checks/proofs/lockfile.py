@@ -57,6 +57,7 @@ class Lock:
     theorems: dict[str, Pin]
     definitions: dict[str, Pin]
     metaprograms: dict[str, Pin] = field(default_factory=dict)
+    targets: tuple[str, ...] = ()  # those that were audited, unless all were
 
 
 def write_lock(path: Path, lock: Lock) -> None:
@@ -67,7 +68,8 @@ def write_lock(path: Path, lock: Lock) -> None:
         }
         for section, pins in ((each, getattr(lock, each)) for each in _SECTIONS[VERSION])
     }
-    document = {"version": VERSION, "lean": lock.lean, **tables}
+    scope = {"targets": sorted(lock.targets)} if lock.targets else {}
+    document = {"version": VERSION, "lean": lock.lean, **scope, **tables}
     write_atomically(path, _HEADER + tomli_w.dumps(document, multiline_strings=True))
 
 
@@ -84,12 +86,15 @@ def read_lock(path: Path) -> Lock:
         raise InputError(
             f"{path} has format version {version}; this bpverify reads up to {VERSION}"
         )
-    sections = _SECTIONS[version]
+    sections, targets = _SECTIONS[version], document.pop("targets", [])
+    if not isinstance(targets, list) or not all(isinstance(each, str) for each in targets):
+        raise _damaged(path, "targets must be a list of names")
     if set(document) != {"version", "lean", *sections}:
         raise _damaged(path, f"it must hold version, lean, {', '.join(sections)}, and no more")
     if not isinstance(document["lean"], str):
         raise _damaged(path, "lean must be a string")
-    return Lock(lean=document["lean"], **{each: _pins(path, document, each) for each in sections})
+    pins = {each: _pins(path, document, each) for each in sections}
+    return Lock(lean=document["lean"], targets=tuple(targets), **pins)
 
 
 def _pins(path: Path, document: dict[str, Any], section: str) -> dict[str, Pin]:

@@ -74,6 +74,7 @@ class ProofsResult(Result):
     project: Path
     theorems: tuple[Theorem, ...] = ()
     faults: tuple[Fault, ...] = ()
+    not_audited: tuple[str, ...] = ()  # targets that were not asked for, or that do not build
     replayed: int = 0  # modules sent to the kernel on this run; the others passed unchanged before
 
 
