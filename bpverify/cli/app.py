@@ -5,7 +5,7 @@ import os
 import sys
 import traceback
 from contextlib import AbstractContextManager, suppress
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -44,8 +44,21 @@ app.command()(claims)
 app.command(context_settings={"ignore_unknown_options": True})(derive)  # may start with a minus
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"bpverify {version('bpverify')}")
+        raise typer.Exit
+
+
+_VERSION = typer.Option(
+    "--version", callback=_print_version, is_eager=True, help="Show the version."
+)
+
+
 @app.callback()
-def _about() -> None:
+def _about(version: Annotated[bool, _VERSION] = False) -> None:
     """Does this trained PyTorch model compute belief propagation?
 
     Exit status: 0 holds, 1 refuted, 2 bad input, 3 undecided.

@@ -1,9 +1,9 @@
 """The one type that carries every check's outcome."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
-from importlib import import_module
+from enum import Enum, StrEnum, auto
+from typing import ClassVar
 
 UNSERIALISED = {"json": False}
 """Field metadata for what a result offers to Python callers only."""
@@ -29,6 +29,19 @@ def worst_status(statuses: Iterable[int]) -> int:
     return max(statuses, key=(0, 3, 1, 2).index, default=0)
 
 
+class Pictures(Enum):
+    """The sets of pictures that a report can draw for a result."""
+
+    AUTOMATON = auto()
+    BORN = auto()
+    DEMO = auto()
+    IMPLICIT = auto()
+    PHASE = auto()
+    POSTERIORS = auto()
+    SWEEP = auto()
+    VERIFICATION = auto()
+
+
 @dataclass(frozen=True, slots=True)
 class Finding:
     """One labelled statement of a report, in plain words. `ok` is None for a neutral fact."""
@@ -45,6 +58,8 @@ class Result:
     A check adds its figures and its witness as typed fields of a subclass; they become the
     fields of its JSON. `rests_on` names the Lean theorems behind the outcome.
     """
+
+    pictures: ClassVar[Pictures | None] = None
 
     verdict: Verdict
     summary: str
@@ -65,10 +80,19 @@ class Result:
         """The arguments that show this outcome again, given those of the command that gave it."""
         return [*arguments]
 
-    def _repr_html_(self) -> str:
-        """For notebooks. The renderer sits above this layer, so it is looked up only on use."""
-        return str(import_module("bpverify.report.html").to_html(self, whole=False))
+    def _repr_html_(self) -> str | None:
+        """For notebooks."""
+        return _renderers[-1](self) if _renderers else None
 
     def __bool__(self) -> bool:
         """True only when the check passed, so that `assert check(...)` can fail."""
         return self.exit_status == 0
+
+
+_renderers: list[Callable[[Result], str]] = []
+
+
+def show_in_notebooks(renderer: Callable[[Result], str]) -> Callable[[Result], str]:
+    """Have results shown as this HTML. The package does so, since renderers lie above `core`."""
+    _renderers.append(renderer)
+    return renderer

@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 
 from bpverify.checks.born.outcome import Born
 from bpverify.core.files import StrPath
-from bpverify.report.figures import new_figure, rendered, save_figure
-from bpverify.report.html import Picture
+from bpverify.report.figures import Picture, new_figure, rendered, save_figure
 
 _CORNERS = torch.tensor([[0.5, 0.75**0.5], [0, 0], [1, 0]], dtype=torch.float64)
 

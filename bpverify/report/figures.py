@@ -8,6 +8,9 @@ from matplotlib.figure import Figure
 
 from bpverify.core.files import StrPath, output_format, write_atomically
 
+Picture = tuple[str, bytes]
+"""A caption, and SVG. It is shown as an image, so nothing in it can run."""
+
 FOUND, PROVEN, LIMIT = "#cf222e", "#0969da", "0.4"
 """The colours of what runs found, of what is proven, and of the tolerance."""
 

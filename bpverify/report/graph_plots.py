@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from bpverify.core.drawing import Drawing
-from bpverify.report.html import Picture
 
 if TYPE_CHECKING:
     from bpverify.checks.logic.classify import Classification
     from bpverify.checks.logic.extract import Extracted
     from bpverify.checks.networks.implicit import Implicit
     from bpverify.checks.networks.infer import Inference
+    from bpverify.report.figures import Picture
 
 _LEGIBLE_EDGES, _SHOWN_STATES = 300, 4
 

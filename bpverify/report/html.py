@@ -2,8 +2,7 @@
 
 import base64
 import shlex
-from collections.abc import Iterator, Sequence
-from importlib import import_module
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
@@ -12,30 +11,8 @@ import jinja2
 from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath, check_writable, write_atomically
 from bpverify.core.result import Result
+from bpverify.report.pictures import pictures_of
 from bpverify.report.terminal import printable
-
-Picture = tuple[str, bytes]
-"""A caption, and SVG. It is shown as an image, so nothing in it can run."""
-
-_ILLUSTRATORS = {
-    "Benchmark": "phase_plots.pictures",
-    "Born": "born_plots.pictures",
-    "Classification": "graph_plots.automaton",
-    "Coherence": "phase_plots.pictures",
-    "Demo": "verify_plots.demo",
-    "Extracted": "graph_plots.automaton",
-    "Implicit": "graph_plots.implicit",
-    "Inference": "graph_plots.posteriors",
-    "Sweep": "verify_plots.sweep",
-    "Verification": "verify_plots.verification",
-}
-"""What draws each kind of result. They go by name, since most of them import torch."""
-
-
-def _pictures(result: Result) -> Iterator[Picture]:
-    if place := _ILLUSTRATORS.get(type(result).__name__):
-        module, _, name = place.partition(".")
-        yield from getattr(import_module(f"bpverify.report.{module}"), name)(result)
 
 
 def to_html(result: Result, arguments: Sequence[str] | None = None, *, whole: bool = True) -> str:
@@ -45,7 +22,7 @@ def to_html(result: Result, arguments: Sequence[str] | None = None, *, whole: bo
     template = environment.from_string((files(__package__) / "page.html").read_text("utf-8"))
     return template.render(
         result=result,
-        pictures=[(text, base64.b64encode(svg).decode()) for text, svg in _pictures(result)],
+        pictures=[(text, base64.b64encode(svg).decode()) for text, svg in pictures_of(result)],
         command=arguments and shlex.join(["bpverify", *result.replay(arguments)]),
         whole=whole,
     )

@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 
 from bpverify.checks.verify.outcome import MessagePicture, RuleSample
 from bpverify.core.drawing import Drawing
-from bpverify.report.figures import FOUND, LIMIT, PROVEN, as_text, new_figure, rendered
-from bpverify.report.html import Picture
+from bpverify.report.figures import FOUND, LIMIT, PROVEN, Picture, as_text, new_figure, rendered
 
 _DRAWN_LINKS = 60
 

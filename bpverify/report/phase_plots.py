@@ -9,8 +9,7 @@ from bpverify.checks.phase.bench import Benchmark
 from bpverify.checks.phase.outcome import Coherence
 from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath
-from bpverify.report.figures import as_text, new_figure, rendered, save_figure
-from bpverify.report.html import Picture
+from bpverify.report.figures import Picture, as_text, new_figure, rendered, save_figure
 
 _TITLE = 60
 

@@ -6,8 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bpverify.checks.verify.outcome import AtLength, Geometry, Verification
-from bpverify.report.figures import FOUND, LIMIT, PROVEN, as_text, new_figure, rendered
-from bpverify.report.html import Picture
+from bpverify.report.figures import FOUND, LIMIT, PROVEN, Picture, as_text, new_figure, rendered
 
 _LABELLED_CORNERS = 12
 

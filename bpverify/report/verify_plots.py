@@ -11,8 +11,7 @@ from bpverify.checks.verify.demo import Demo
 from bpverify.checks.verify.outcome import Verification
 from bpverify.checks.verify.sweep import Sweep
 from bpverify.report import message_plots, sequence_plots
-from bpverify.report.figures import FOUND, LIMIT, PROVEN, as_text, new_figure, rendered
-from bpverify.report.html import Picture
+from bpverify.report.figures import FOUND, LIMIT, PROVEN, Picture, as_text, new_figure, rendered
 
 _LABELLED, _WIDE_RANGE = 24, 100
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bpverify.checks.born.identities import total_variation
 from bpverify.checks.born.measurement import Measurement, error_scale
-from bpverify.core.result import UNSERIALISED, Result, Verdict
+from bpverify.core.result import UNSERIALISED, Pictures, Result, Verdict
 from bpverify.models.born.circuits import Circuits, Cost
 from bpverify.models.born.sampled_attention import draw_counts
 
@@ -31,6 +31,8 @@ class Born(Result):
 
     `tv` and `kl` compare softmax with the estimate from the shots, or else with `born`.
     """
+
+    pictures = Pictures.BORN
 
     rows: int
     row: str | None

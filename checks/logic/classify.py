@@ -9,7 +9,7 @@ from automata.fa.nfa import NFA
 from bpverify.checks.logic.outcome import check_limit, picture, shortened, state_findings, theorems
 from bpverify.core.drawing import Drawing, check_drawable
 from bpverify.core.files import StrPath
-from bpverify.core.result import UNSERIALISED, Finding, Result, Verdict
+from bpverify.core.result import UNSERIALISED, Finding, Pictures, Result, Verdict
 from bpverify.models.logic.automaton import Automaton
 from bpverify.models.logic.formula import spell
 from bpverify.models.logic.language import read_language
@@ -48,6 +48,8 @@ class Classification(Result):
 
     The witness of the first is a `formula` with once alone. All are None if undecided.
     """
+
+    pictures = Pictures.AUTOMATON
 
     alphabet: str
     kind: str | None = None

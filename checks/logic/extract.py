@@ -9,7 +9,7 @@ from bpverify.checks.logic.outcome import check_limit, picture, shortened, state
 from bpverify.checks.logic.subject import Model, format_finding, load_model
 from bpverify.core.drawing import Drawing, check_drawable
 from bpverify.core.files import StrPath, check_writable, write_atomically
-from bpverify.core.result import UNSERIALISED, Finding, Result, Verdict
+from bpverify.core.result import UNSERIALISED, Finding, Pictures, Result, Verdict
 from bpverify.models.logic.extraction import Extraction, extract
 from bpverify.models.logic.formula import spell
 from bpverify.models.logic.language import read_language
@@ -24,6 +24,8 @@ class Extracted(Result):
 
     If undecided, the formula is None, and so is the automaton if that was what grew too large.
     """
+
+    pictures = Pictures.AUTOMATON
 
     states: int | None = None
     automaton: dict[str, Any] | None = None

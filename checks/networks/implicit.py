@@ -14,7 +14,7 @@ from bpverify.bridge.specification import shipped_specification
 from bpverify.core.drawing import Drawing, check_drawable
 from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath
-from bpverify.core.result import UNSERIALISED, Finding, Result, Verdict
+from bpverify.core.result import UNSERIALISED, Finding, Pictures, Result, Verdict
 from bpverify.models.files.checkpoints import read_tensors
 from bpverify.models.files.copying import faithful_copy
 from bpverify.models.files.selection import select_weights
@@ -32,6 +32,8 @@ _CLAIM = "bp.general"
 @dataclass(frozen=True, kw_only=True)
 class Implicit(Result):
     """`difference` is the largest gap between `round` and `forward`. See `ImplicitGraph`."""
+
+    pictures = Pictures.IMPLICIT
 
     inputs: dict[str, Any]
     forward: list[float]

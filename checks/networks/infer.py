@@ -18,7 +18,7 @@ from bpverify.checks.networks import contraction
 from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath, atomic_output, check_writable
 from bpverify.core.progress import stage
-from bpverify.core.result import UNSERIALISED, Finding, Result, Verdict
+from bpverify.core.result import UNSERIALISED, Finding, Pictures, Result, Verdict
 from bpverify.models.networks.claimed import column_heading
 from bpverify.models.networks.engine import Beliefs, Engine, Solver
 from bpverify.models.networks.evidence import (
@@ -55,6 +55,8 @@ class Inference(Result):
     `fixed_point_distance` bounds how far any probability of a loopy run is from its fixed point's,
     rounding included. `proven_error` bounds the transformer's error on a forest, over the reals.
     """
+
+    pictures = Pictures.POSTERIORS
 
     engine: str
     exact: bool

@@ -17,7 +17,7 @@ from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath
 from bpverify.core.limits import Limit
 from bpverify.core.progress import displaying, silent, stage
-from bpverify.core.result import Finding, Result, Verdict
+from bpverify.core.result import Finding, Pictures, Result, Verdict
 from bpverify.core.resumable import file_fingerprint, fingerprint, resumable
 from bpverify.models.devices import resolve_device
 from bpverify.models.phase.cells import resolve_cell
@@ -35,6 +35,8 @@ _LARGEST_SIDE = 256
 @dataclass(frozen=True, kw_only=True)
 class Benchmark(Result):
     """Measured accuracies. Nothing is claimed, so the verdict is always that it holds."""
+
+    pictures = Pictures.PHASE
 
     accuracies: tuple[Accuracy, ...]
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from bpverify.core.result import Result
+from bpverify.core.result import Pictures, Result
 
 CONDITIONS = {
     "C1": "real",
@@ -50,6 +50,8 @@ class PhaseNoise:
 @dataclass(frozen=True, kw_only=True)
 class Coherence(Result):
     """`level` is 2 under C1 to C4, 1 under C1 and C4 alone, else 0; None if that is not settled."""
+
+    pictures = Pictures.PHASE
 
     subject: str
     conditions: dict[str, bool | None]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from bpverify.checks.verify.job import verify
 from bpverify.checks.verify.outcome import Verification
 from bpverify.checks.verify.training import Trained, train
-from bpverify.core.result import Result, Verdict
+from bpverify.core.result import Pictures, Result, Verdict
 from bpverify.models.message_passing.module import TASK
 from bpverify.models.message_passing.recipe import MOST_VARIABLES, random_tree
 from bpverify.models.tasks.networks import network_task
@@ -17,6 +17,8 @@ _DAMAGE = 1.05
 @dataclass(frozen=True, kw_only=True)
 class Demo(Result):
     """It holds if the trained model is certified and its damaged copy is refuted."""
+
+    pictures = Pictures.DEMO
 
     training: Trained
     trained: Verification

@@ -11,7 +11,7 @@ from typing import Any
 
 from bpverify.checks.bounds.branch_and_bound import ErrorBounds, History
 from bpverify.checks.bounds.worst_case import ErrorSlice, Region, WorstCase
-from bpverify.core.result import UNSERIALISED, Result, Verdict
+from bpverify.core.result import UNSERIALISED, Pictures, Result, Verdict
 
 
 class Method(StrEnum):
@@ -162,6 +162,8 @@ class Observed:
 @dataclass(frozen=True, kw_only=True)
 class Verification(Observed, Result):
     """A certified error, a counterexample, or the best bounds found."""
+
+    pictures = Pictures.VERIFICATION
 
     path: Path | None
     judged: str | None  # which of a file's weights

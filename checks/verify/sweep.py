@@ -18,7 +18,7 @@ from bpverify.core.cluster import Cluster, connect
 from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath
 from bpverify.core.progress import stage
-from bpverify.core.result import Finding, Result, Verdict, worst_status
+from bpverify.core.result import Finding, Pictures, Result, Verdict, worst_status
 from bpverify.core.resumable import file_fingerprint, fingerprint, resumable
 from bpverify.models.devices import resolve_device
 
@@ -35,6 +35,8 @@ class Unreadable:
 @dataclass(frozen=True, kw_only=True)
 class Sweep(Result):
     """Certified only if every checkpoint is."""
+
+    pictures = Pictures.SWEEP
 
     checkpoints: tuple[Verification | Unreadable, ...]
 
