@@ -2,12 +2,15 @@
 
 import json
 import random
+import runpy
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import bpverify
 from benchmarks.formulas import random_formula, text
@@ -17,6 +20,7 @@ from tests import modules
 
 FEATURES: dict[str, Callable[[bool], "Work"]] = {}
 LAYER, NETWORK, WEIGHTS = "layer.safetensors", "network.bif", "logic.safetensors"
+ROOT = Path(__file__).resolve().parents[1]
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,62 @@ def verify_module(large):
 
 
 @feature
+def verify_tokens(large):
+    """The example's transformer, untrained. Two more symbols are nine times the sequences."""
+    length, folder = 12 if large else 10, ROOT / "examples" / "verify_sequences"
+    net = runpy.run_path(folder / "model.py")["Net"]
+    source = (folder / "model.py").read_text().replace("context: int = 8", "context: int = 12")
+    Path("model.py").write_text(source)
+    write_checkpoint(net(context=12), LAYER)
+    options = {"model": "model.py:Net", "task": str(folder / "weather.json"), "length": length}
+    return work(f"{3**length:,} sequences", "verify", LAYER, tolerance=1, **options)
+
+
+def _tree(variables: int) -> str:
+    """Each variable's parent is half its number."""
+    draw, lines = random.Random(0), ["network n {}"]
+    for v in range(1, variables + 1):
+        odds = [draw.randint(30, 70) for _ in range(2 if v > 1 else 1)]
+        table = ", ".join(str(p / 100) for p in (*odds, *(100 - p for p in odds)))
+        lines.append(f"variable v{v} {{ type discrete [2] {{a, b}}; }}")
+        lines.append(f"probability (v{v}{f' | v{v // 2}' * (v > 1)}) {{ table {table}; }}")
+    Path(NETWORK).write_text("\n".join(lines))
+    return f"{variables:,} variables"
+
+
+@feature
+def verify_stack(large):
+    bpverify.construct(task="message-passing", output=LAYER)
+    return work(_tree(1000 if large else 100), "verify", LAYER, task=NETWORK)
+
+
+@feature
+def verify_rounds(large):
+    variables = 120 if large else 12
+    model = ROOT / "examples" / "verify_rounds" / "model.py"
+    write_checkpoint(runpy.run_path(model)["Chain"](), LAYER)
+    tables = [f"2 {v} {v + 1}" for v in range(variables - 1)] + ["4 2 1 1 2"] * (variables - 1)
+    header = f"MARKOV {variables} {'2 ' * variables}{variables - 1}"
+    Path("chain.uai").write_text("\n".join([header, *tables]))
+    options = {"model": f"{model}:Chain", "task": "chain.uai"}
+    return work(f"a chain of {variables}", "verify", LAYER, **options)
+
+
+@feature
+def verify_checkpoint(large):
+    """Weights beside a log and an optimiser's state, in pickle protocol 4."""
+    count = 1_000_000 if large else 100_000
+    moments = {k: {"exp_avg": torch.zeros(10_000)} for k in range(count // 1000)}
+    saved = {
+        "model": bpverify.construct(8).module.state_dict(),
+        "optimizer": {"state": moments, "param_groups": []},
+        "log": deque({"step": k, "loss": 1 / (k + 1)} for k in range(count // 4)),
+    }
+    torch.save(saved, "run.pt", pickle_protocol=4)
+    return work(f"a log of {count // 4:,} steps", "verify", "run.pt")
+
+
+@feature
 def certificate(large):
     return work(_layer(8 if large else 2), "verify", LAYER, certificate="Layer.lean")
 
@@ -105,6 +165,14 @@ def derive(large):
     return Work("100 identities", ["derive", "--file", "laws.txt"], call)
 
 
+@feature
+def derive_inequalities(large):
+    laws = [f"update(a, 1/{k}) < a" for k in range(3, 13 if large else 4)]
+    Path("laws.txt").write_text("\n".join(laws))
+    call = partial(bpverify.derive_all, Path("laws.txt"))
+    return Work(f"{len(laws)} in a file", ["derive", "--file", "laws.txt"], call)
+
+
 def _network(large: bool) -> str:
     """Binary variables with two parents among the last six, and a fifth of them observed."""
     variables, cases, draw = *((400, 10_000) if large else (40, 1)), random.Random(0)
@@ -126,6 +194,11 @@ def _network(large: bool) -> str:
 @feature
 def infer(large):
     return work(_network(large), "infer", NETWORK, evidence_file="cases.csv", output="found.csv")
+
+
+@feature
+def infer_transformer(large):
+    return work(_tree(1000 if large else 100), "infer", NETWORK, engine="transformer")
 
 
 @feature
