@@ -1,21 +1,35 @@
 PYTHON ?= python3
 BIN := .venv/bin
 ENDS_TESTS := tests/checks/finite tests/checks/head tests/models/networks -k "not dask"
+PROOFS_PACKAGES := filelock lazy-loader platformdirs py-rattler rich tomli-w typer
 
-.PHONY: demo test test-ends generated
+.PHONY: demo test test-lean test-style test-ends generated
 
 demo: .venv/.installed
 	$(BIN)/bpverify demo
 
-test: .venv/.installed-dev
+# pip and mypy each use one core, so Lean installs and builds beside them.
+test:
+	$(MAKE) --jobs 2 test-lean test-style
+	$(BIN)/python -m bpverify.bridge.extraction --check
+	$(BIN)/python -m bpverify.report.claims_page --check
+	$(BIN)/pytest -n 2 --dist worksteal
+
+test-lean: .venv-proofs/.installed
+	.venv-proofs/bin/python -m bpverify proofs --require-lock
+
+# The last step spares each process that the tests start from compiling the package again.
+test-style: .venv/.installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python -m bpverify.bridge.extraction --check
-	$(BIN)/bpverify proofs --require-lock
-	$(BIN)/python -m bpverify.report.claims_page --check
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/python -m compileall -q bpverify bridge checks models
+
+.venv-proofs/.installed: Makefile
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet $(PROOFS_PACKAGES)
+	touch $@
 
 # The ends of our numpy and transformers ranges, each beside the TransformerLens that needs it.
 # Version 2.17 needs numpy 1, which later releases of pyarrow refuse without saying so to pip.

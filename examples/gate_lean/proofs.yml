@@ -31,7 +31,7 @@ jobs:
           use-github-cache: false
       - name: Install bpverify without torch
         run: |
-          pip install filelock platformdirs py-rattler rich tomli-w typer
+          pip install filelock lazy-loader platformdirs py-rattler rich tomli-w typer
           pip install --no-deps "${BPVERIFY_SOURCE:?fill in BPVERIFY_SOURCE in this workflow}"
       - name: Audit the proofs
         run: bpverify proofs --require-lock --github
