@@ -1,10 +1,13 @@
 """The `bpverify` command. Its modules import their work inside each command, to start quickly."""
 
+import atexit
+import gc
 import io
 import os
 import sys
 import traceback
 from contextlib import AbstractContextManager, suppress
+from functools import cache
 from typing import Annotated, NoReturn
 
 import typer
@@ -71,8 +74,17 @@ def _progress_bar(title: str) -> AbstractContextManager[Advance]:
     return progress_bar(title)
 
 
+@cache
+def _collect_less() -> None:
+    """Importing torch makes a million lasting objects, and searching them for garbage takes a
+    second: again and again as they load, and then at exit."""
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
     """Run the command line. Status 1 means refuted, so no failure of any kind ends with it."""
+    _collect_less()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # reports hold σ and →

@@ -8,7 +8,6 @@ import itertools
 from dataclasses import dataclass
 
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from bpverify.bridge.specification import Specification
@@ -120,6 +119,8 @@ def proven_steps(
 
 def _align_units(proven: MessagePassing, block: MessagePassing) -> None:
     """Reorder the proven hidden units to lie nearest the block's. That keeps their function."""
+    from scipy.optimize import linear_sum_assignment  # slow to import, and seldom needed
+
     for name, reader in (("first", proven.second), ("second", proven.third)):
         own, other = getattr(proven, name), getattr(block, name)
         order = linear_sum_assignment(torch.cdist(other.weight.double(), own.weight, 1))[1]

@@ -41,7 +41,8 @@ class Selection:
         )
         place = f"under {self.key!r}" if self.key else "at the top level"
         listed = "; ".join(f"{kind} ({_some(names)})" for kind, names in aside if names)
-        count = f"{len(self.weights) - len(self.extra):,} tensors"
+        tensors = len(self.weights) - len(self.extra)
+        count = f"{tensors:,} tensor{'' if tensors == 1 else 's'}"
         extra = " and extra state" if self.extra else ""
         return f"{count}{extra} {place}" + (listed and f"; left aside: {listed}")
 

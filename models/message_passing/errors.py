@@ -13,7 +13,6 @@ from functools import cache, cached_property
 
 import numpy as np
 import sympy
-from scipy.sparse import csr_array
 
 from bpverify.bridge.specification import shipped_specification
 from bpverify.models.networks.network import Factor, Floats, Integers
@@ -106,6 +105,8 @@ class _Groups:
     """Sums of non-negative numbers over the edges of each owner, never below the true sums."""
 
     def __init__(self, owner: Integers, owners: int) -> None:
+        from scipy.sparse import csr_array  # slow to import, and every `verify` loads this file
+
         self._owner = owner
         entries = np.ones(len(owner)), (owner, np.arange(len(owner)))
         self._members = csr_array(entries, shape=(owners, len(owner)))

@@ -15,7 +15,6 @@ from torch import Tensor
 
 from bpverify.core.errors import InputError
 from bpverify.core.resumable import fingerprint
-from bpverify.models.networks.engine import Engine
 from bpverify.models.networks.graph import Schedule
 from bpverify.models.networks.network import Factor, Floats, Network
 from bpverify.models.networks.transformer import NetworkTransformer, compile_network
@@ -125,6 +124,8 @@ class Inferred(Reference):
 
     def as_formulas(self) -> Formulas:
         """Soft evidence is a mixture of the hard cases, which exact inference answers."""
+        from bpverify.models.networks.engine import Engine  # numba is slow to import
+
         network, inputs = self.network, self.likelihoods.inputs
         sizes, symbols = (
             [network.sizes[v] for v in inputs],
