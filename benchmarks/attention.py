@@ -15,9 +15,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from ledger import record_figure
 
 import bpverify
-from bpverify.bridge.claims import record_figure
 from bpverify.models.logic.formula import SIDES
 from bpverify.models.logic.transformer import ATTENTIONS, LogicTransformer, Settings
 from bpverify.models.training.loop import fit, one_cycle, one_thread

@@ -18,7 +18,7 @@ import torch
 from scipy.special import softmax
 
 import bpverify
-from bpverify.bridge.claims import record_figure
+from benchmarks.ledger import record_figure
 from bpverify.checks.born.attention import attention_layers
 from bpverify.checks.born.identities import amplitudes, divergence
 from bpverify.models.born.circuits import prepare

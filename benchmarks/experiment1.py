@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 import bpverify
-from bpverify.bridge.claims import record_figure
+from benchmarks.ledger import record_figure
 from bpverify.checks.verify.request import Request
 from bpverify.models.encoder.recipes import errors
 from bpverify.models.tasks.task_model import TaskModel

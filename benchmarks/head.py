@@ -13,7 +13,7 @@ from torch import nn
 
 import bpverify
 from benchmarks.head_faults import FAULTS, audit_with, shifted
-from bpverify.bridge.claims import record_figure
+from benchmarks.ledger import record_figure
 from bpverify.checks.born.attention import attention_layers
 from bpverify.models.files.hugging_face import DEFAULT_TEXT, load
 

@@ -11,9 +11,9 @@ import sys
 
 import numpy as np
 import torch
+from ledger import record_figure
 
 import bpverify
-from bpverify.bridge.claims import record_figure
 from bpverify.models.training.loop import fit, one_cycle, one_thread
 
 SCOPES = ("a", "ab", "bc", "bd")

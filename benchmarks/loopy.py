@@ -10,9 +10,9 @@ import sys
 from itertools import combinations
 
 import numpy as np
+from ledger import record_figure
 
 import bpverify
-from bpverify.bridge.claims import record_figure
 
 TRIALS, TOLERANCE = 100, 1e-6
 PUBLISHED = {  # edges, and the mean absolute error in gregorycoppola/loopy

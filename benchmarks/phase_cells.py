@@ -10,7 +10,8 @@ import time
 from itertools import groupby
 from pathlib import Path
 
-from bpverify.bridge.claims import record_figure
+from ledger import record_figure
+
 from bpverify.checks.phase.presets import PRESETS, STUDIES
 from bpverify.checks.phase.tuning import tune
 from bpverify.core.resumable import Journal

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import psutil
 import torch
+from ledger import record_figure
 from measure import command, python
 
 from bpverify import PhaseAttention, PhaseClassifier, phase_check
-from bpverify.bridge.claims import record_figure
 
 sys.path.append(str(Path(__file__).parents[1]))
 from tests.phase import direct, results

@@ -11,9 +11,9 @@ import sys
 import numpy as np
 import torch
 from formulas import ONCE_ONLY, random_formula, text
+from ledger import record_figure
 
 import bpverify
-from bpverify.bridge.claims import record_figure
 from bpverify.models.logic.transformer import LogicTransformer, Settings
 
 FORMULAS, LENGTH = 100, 1000

@@ -8,8 +8,9 @@ The exit status is 1 unless each reaches 100% on validation and passes the exhau
 import argparse
 import sys
 
+from ledger import record_figure
+
 import bpverify
-from bpverify.bridge.claims import record_figure
 from bpverify.models.logic.turing_machines import MACHINES
 
 PUBLISHED_EPOCHS = 4

@@ -1,23 +1,18 @@
 """The claims of the source articles, and the two kinds of evidence that can settle one.
 
-Tags come from Lean, through the specification. Figures come from benchmarks, which call
-`record_figure`. Everything here is read as plain data, with no Lean and no SymPy.
+Tags come from Lean, through the specification. Figures come from benchmarks, through
+`benchmarks/ledger.py`. Everything here is read as plain data, with no Lean and no SymPy.
 """
 
 import json
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
+from bpverify.bridge.exported import SHIPPED, exported
 from bpverify.core.errors import InputError
-from bpverify.core.files import cache_folder, write_atomically
-
-SHIPPED = Path(__file__).parent
-"""The folder that holds `claims.toml`, `specification.json` and `figures.json`."""
 
 ROLES = ("proves", "refutes", "corrects")
 FIGURES_VERSION = 1
@@ -66,43 +61,22 @@ class Evidence:
     sources_hash: str  # of the Lean sources from which the tags were extracted
 
 
-def load_evidence(folder: Path = SHIPPED) -> Evidence:
-    """Read the three files, and refuse evidence for a claim that is not listed."""
+def load_evidence(folder: Path = SHIPPED.parent) -> Evidence:
+    """Read the claims, tags and figures, and refuse evidence for a claim that is not listed."""
     articles, claims = _read_claims(folder)
-    with _reading(folder / "specification.json") as text:
-        specification = json.loads(text)
+    with exported(folder / SHIPPED.name) as specification:
         tags = tuple(Tag(**each) for each in specification["tags"])
         sources_hash = specification["sources_sha256"]
     figures = _read_figures(folder)
     for tag in tags:
-        _require_listed(claims, tag.claim, f"the tag on {tag.theorem}")
+        require_listed(claims, tag.claim, f"the tag on {tag.theorem}")
         if tag.role not in ROLES:
             raise InputError(f"the tag on {tag.theorem} has the unknown role {tag.role!r}")
     for figure in figures:
-        _require_listed(claims, figure.claim, f"the figure of `{figure.command}`")
+        require_listed(claims, figure.claim, f"the figure of `{figure.command}`")
     return Evidence(
         articles=articles, claims=claims, tags=tags, figures=figures, sources_hash=sources_hash
     )
-
-
-def record_figure(
-    claim: str, *, command: str, figure: str, agrees: bool, folder: Path = SHIPPED
-) -> None:
-    """Enter a measurement in the ledger, in place of the last one of this claim and command.
-
-    `command` repeats the measurement, `figure` states it in a sentence, and `agrees` is the
-    benchmark's own comparison of it with the claim.
-    """
-    _require_listed(_read_claims(folder)[1], claim, f"the figure of `{command}`")
-    new = Figure(claim=claim, command=command, figure=figure, agrees=bool(agrees))
-    with FileLock(cache_folder() / "figures.lock"):
-        figures = {(each.claim, each.command): each for each in (*_read_figures(folder), new)}
-        document = {
-            "version": FIGURES_VERSION,
-            "figures": [asdict(figures[key]) for key in sorted(figures)],
-        }
-        text = json.dumps(document, indent=2, ensure_ascii=False)
-        write_atomically(folder / "figures.json", text + "\n")
 
 
 def _read_claims(folder: Path) -> tuple[dict[str, str], tuple[Claim, ...]]:
@@ -128,7 +102,8 @@ def _read_figures(folder: Path) -> tuple[Figure, ...]:
         return figures
 
 
-def _require_listed(claims: tuple[Claim, ...], claim: str, subject: str) -> None:
+def require_listed(claims: tuple[Claim, ...], claim: str, subject: str) -> None:
+    """Refuse evidence, described by `subject`, for a claim that is not among `claims`."""
     if all(each.id != claim for each in claims):
         raise InputError(f"{subject} names the claim {claim!r}, which claims.toml does not list")
 

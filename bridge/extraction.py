@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from bpverify.bridge.exported import SHIPPED, exported
 from bpverify.bridge.library import build, sources_hash
-from bpverify.bridge.specification import SHIPPED
 from bpverify.bridge.toolchain import PROJECT
-from bpverify.core.errors import ToolchainError
+from bpverify.core.errors import InputError, ToolchainError
 from bpverify.core.files import write_atomically
 
 _EXPORT = "import BPVerify\nopen BPVerify\n#eval Specification.print\n"
@@ -39,10 +39,16 @@ def write_specification(path: Path = SHIPPED, project: Path = PROJECT) -> None:
 def is_stale(path: Path = SHIPPED, project: Path = PROJECT) -> bool:
     """Whether `path` is unreadable, or was extracted from other sources. This needs no Lean."""
     try:
-        recorded: str = json.loads(path.read_bytes())["sources_sha256"]
-    except (OSError, ValueError, LookupError, TypeError):
+        with exported(path) as data:
+            recorded: str = data["sources_sha256"]
+    except InputError:
         return True
     return recorded != sources_hash(project)
+
+
+def _shipped() -> Any:
+    with exported(SHIPPED) as data:
+        return data
 
 
 def _layout(value: object, indent: str = "") -> str:
@@ -67,7 +73,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if not check:
             write_specification()
-        elif is_stale() or json.loads(SHIPPED.read_bytes()) != extract():
+        elif is_stale() or _shipped() != extract():
             print(f"{SHIPPED.name} is stale: run `{parser.prog}`", file=sys.stderr)
             return 1
     except ToolchainError as error:

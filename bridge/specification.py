@@ -1,21 +1,17 @@
 """The specification extracted from Lean: formulas, constants, constructions and invariants."""
 
 import itertools
-import json
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import sympy
 
-from bpverify.core.errors import InputError
+from bpverify.bridge.exported import SHIPPED, exported
 from bpverify.core.files import StrPath
-
-SHIPPED = Path(__file__).with_name("specification.json")
 
 _OPERATIONS: dict[str, Callable[..., sympy.Expr]] = {
     "add": operator.add,
@@ -90,8 +86,7 @@ class Specification:
 
 def load_specification(path: StrPath) -> Specification:
     """Read a specification that `bpverify.bridge.extraction` wrote."""
-    try:
-        data = json.loads(Path(path).read_bytes())
+    with exported(path) as data:
         return Specification(
             formulas={name: _formula(**each) for name, each in data["formulas"].items()},
             constants={name: Fraction(each) for name, each in data["constants"].items()},
@@ -100,8 +95,6 @@ def load_specification(path: StrPath) -> Specification:
             },
             invariants={name: _invariant(**each) for name, each in data["invariants"].items()},
         )
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is not a bpverify specification: {error!r}") from error
 
 
 @cache

@@ -33,7 +33,7 @@ Every claim of the five source articles, as the article makes it, with what sett
 
 `bridge/claims.toml` lists the claims and holds no status. A tag on a Lean theorem reaches the
 ledger through `bridge/specification.json`. A benchmark enters its figure in `bridge/figures.json`
-with `bpverify.bridge.claims.record_figure(id, command=…, figure=…, agrees=…)`. Evidence for an
+with `benchmarks.ledger.record_figure(id, command=…, figure=…, agrees=…)`. Evidence for an
 unlisted id is an error. Lean checks each theorem; whether it says what the claim says is for the
 reader to judge, so both stand here side by side.
 """

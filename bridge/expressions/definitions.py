@@ -1,12 +1,11 @@
 """What each function means, and its derivative, in terms of arithmetic, `exp` and `log`."""
 
-import json
 from collections.abc import Callable
 from fractions import Fraction
 from functools import cache, lru_cache, reduce
-from pathlib import Path
 from typing import Any
 
+from bpverify.bridge.exported import exported
 from bpverify.bridge.expressions.tree import ONE, ZERO, Node, Relation, call, number, rewrite
 from bpverify.core.limits import Limit
 
@@ -20,7 +19,8 @@ _EXTRACTED = {
 
 @cache
 def _formulas() -> Any:
-    return json.loads((Path(__file__).parents[1] / "specification.json").read_bytes())["formulas"]
+    with exported() as data:
+        return data["formulas"]
 
 
 def _apply(name: str, *args: Node) -> Node:

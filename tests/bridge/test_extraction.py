@@ -7,9 +7,9 @@ import shutil
 import pytest
 
 from bpverify.bridge import extraction
+from bpverify.bridge.exported import SHIPPED
 from bpverify.bridge.extraction import is_stale, write_specification
 from bpverify.bridge.library import build, copy_sources, source_files
-from bpverify.bridge.specification import SHIPPED
 from bpverify.core.errors import ToolchainError
 
 

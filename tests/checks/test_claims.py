@@ -3,8 +3,9 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks.ledger import record_figure
 from bpverify import InputError, Verdict
-from bpverify.bridge.claims import load_evidence, record_figure
+from bpverify.bridge.claims import load_evidence
 from bpverify.bridge.library import sources_hash
 from bpverify.checks.claims.ledger import ledger
 from bpverify.report import claims_page
@@ -36,6 +37,7 @@ def evidence(tmp_path):
         (tmp_path / "specification.json").write_text(json.dumps(specification))
         return load_evidence(tmp_path)
 
+    load()
     return load
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import bpverify
-from bpverify.bridge.specification import SHIPPED
+from bpverify.bridge.exported import SHIPPED
 from tests import layers
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bpverify
-from bpverify.bridge.specification import SHIPPED
+from bpverify.bridge.exported import SHIPPED
 from bpverify.models.tasks.process import read_process
 from tests.sequences import ZERO_ONE_RANDOM, Filter, mess3
 
