@@ -1,11 +1,14 @@
 """Trains small transformers on short strings, and tests them on longer ones.
 
-    python benchmarks/attention.py flip-flop|predecessor|parity|dyck [--seeds N]
+    python benchmarks/attention.py flip-flop|predecessor|parity|dyck [--seeds N] [--first-seed N]
 
 Each kind of attention is trained on up to 32 symbols, from each seed. A figure is the accuracy on
 the second half of the positions, with both labels weighted equally, so 50% is chance. Each
 hard-attention model is then compared with the language on all strings; for Dyck, which no
 automaton accepts, its number of states is given.
+
+The models and criteria were chosen with seeds 0 to 2 in view. So the claims that only a measurement
+can settle are entered in the ledger from later seeds alone, as with `--first-seed 3`.
 """
 
 import argparse
@@ -24,7 +27,7 @@ from bpverify.models.training.loop import fit, one_cycle, one_thread
 
 TRAINED, LENGTHS, STEPS, BATCH = 32, (32, 128, 512), 600, 32
 HARD, SOFT = (1, 2), (None, 4)  # precision and key size: hard scores must be coarse enough to tie
-SOLVED = 0.999
+SOLVED, UNSEEN = 0.999, 3  # an accuracy, and the first seed that no choice rests on
 
 
 @dataclass(frozen=True)
@@ -129,11 +132,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--first-seed", type=int, default=0)
     arguments = parser.parse_args()
     task, medians = TASKS[arguments.task], {}
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     print(f"Median (best) accuracy at lengths {LENGTHS}")
     for attention in ATTENTIONS:
-        models = [train(task, attention, seed) for seed in range(arguments.seeds)]
+        models = [train(task, attention, seed) for seed in seeds]
         scores = [[accuracy(task, each, length) for each in models] for length in LENGTHS]
         medians[attention] = list(map(statistics.median, scores))
         cells = [f"{statistics.median(each):6.1%} ({max(each):6.1%})" for each in scores]
@@ -146,15 +151,19 @@ def main() -> None:
         + "."
     )
     solved = {name for name, each in medians.items() if min(each) >= SOLVED}
-    claims = {
-        "flip-flop": {
-            "logic.flip_flop": "rightmost" in solved and not solved & {"softmax", "leftmost"},
-            "logic.position_bias": {"alibi", "rope"} <= solved,
-        },
-        "predecessor": {"logic.position_bias": {"alibi", "rope"} <= solved},
-    }.get(arguments.task, {f"logic.{arguments.task}": not solved})
+    command = f"python benchmarks/attention.py {arguments.task}"
+    if arguments.task in ("parity", "dyck"):
+        claims = {f"logic.{arguments.task}": not solved}
+    elif seeds.start < UNSEEN:
+        claims = {}
+    else:  # the article says that encodings help, and nothing of lengths beyond the trained ones
+        command += f" --first-seed {seeds.start}"
+        helped = all(medians[each][0] > medians["softmax"][0] for each in ("alibi", "rope"))
+        claims = {"logic.position_bias": helped}
+        if arguments.task == "flip-flop":
+            only_rightmost = "rightmost" in solved and not solved & {"softmax", "leftmost"}
+            claims["logic.flip_flop"] = only_rightmost
     for claim, agrees in claims.items():
-        command = f"python benchmarks/attention.py {arguments.task}"
         record_figure(claim, command=command, figure=figure, agrees=agrees)
 
 
