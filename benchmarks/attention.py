@@ -164,7 +164,9 @@ def main() -> None:
             only_rightmost = "rightmost" in solved and not solved & {"softmax", "leftmost"}
             claims["logic.flip_flop"] = only_rightmost
     for claim, agrees in claims.items():
-        record_figure(claim, command=command, figure=figure, agrees=agrees)
+        note = " The encodings are judged against softmax at the trained length."
+        text = figure + note if claim == "logic.position_bias" else figure
+        record_figure(claim, command=command, figure=text, agrees=agrees)
 
 
 if __name__ == "__main__":

@@ -67,10 +67,10 @@ def sampled() -> None:
         print(f"{shots:,} shots: mean KL of the next token {divergence(exact, p).mean():.2g}")
 
 
-def _record(claim: str, figure: str, agrees: object) -> None:
-    print(f"{claim}: {figure} ({'agrees' if agrees else 'disagrees'})")
+def _record(claim: str, figure: str, agrees: bool | None) -> None:
+    print(f"{claim}: {figure} (agrees: {agrees})")
     command = "python -m benchmarks.born ledger"
-    record_figure(f"born.{claim}", command=command, figure=figure, agrees=bool(agrees))
+    record_figure(f"born.{claim}", command=command, figure=figure, agrees=agrees)
 
 
 def ledger() -> None:
@@ -84,7 +84,7 @@ def ledger() -> None:
     depths = {q: bpverify.born(draw.normal(size=2**q)).circuit.depth for q in (4, 8, 12, 16)}
     text = ", ".join(f"{depth:,} on {q}" for q, depth in depths.items())
     text = f"Our circuits for random states have depth {text} qubits. This is no lower bound."
-    _record("preparation_cost", text, all(depth >= 2**q for q, depth in depths.items()))
+    _record("preparation_cost", text, None)
     logits, shots = draw.normal(size=8), 10**8
     levels = {"preparation": 0.05, "decoherence": 0.01, "readout": 0.05}
     runs = {

@@ -13,14 +13,16 @@ CHECKOUT = Path(__file__).parents[1] / "bridge"
 
 
 def record_figure(
-    claim: str, *, command: str, figure: str, agrees: bool, folder: Path = CHECKOUT
+    claim: str, *, command: str, figure: str, agrees: bool | None, folder: Path = CHECKOUT
 ) -> None:
     """Enter a measurement, in place of the last one of this claim and command.
 
     `command` repeats the measurement, `figure` states it in a sentence, and `agrees` is the
-    benchmark's own comparison of it with the claim.
+    benchmark's own comparison of it with the claim. It is None if the measurement cannot decide,
+    and `claims.toml` then says why.
     """
-    new = Figure(claim=claim, command=command, figure=figure, agrees=bool(agrees))
+    outcome = None if agrees is None else bool(agrees)
+    new = Figure(claim=claim, command=command, figure=figure, agrees=outcome)
     with FileLock(cache_folder() / "figures.lock"):
         evidence = load_evidence(folder)
         require_listed(evidence.claims, claim, f"the figure of `{command}`")

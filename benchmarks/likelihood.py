@@ -18,7 +18,6 @@ from bpverify.models.training.loop import fit, one_cycle, one_thread
 
 SCOPES = ("a", "ab", "bc", "bd")
 SAMPLES, STARTS, STEPS = 100_000, 5, 400
-RECOVERED = 0.02
 SETTINGS = {  # the variables seen, the axes over which a table sums to 1, and a description
     "observed": ("abcd", (-1,), "conditional tables, with every variable observed"),
     "hidden": ("acd", (-1,), "conditional tables, with one variable hidden"),
@@ -68,8 +67,7 @@ def run(setting: str) -> None:
     )
     print(figure)
     command = f"python benchmarks/likelihood.py {setting}"
-    agrees = max(off) <= RECOVERED
-    record_figure("bp.likelihood_potentials", command=command, figure=figure, agrees=agrees)
+    record_figure("bp.likelihood_potentials", command=command, figure=figure, agrees=None)
 
 
 if __name__ == "__main__":

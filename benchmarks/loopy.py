@@ -14,7 +14,7 @@ from ledger import record_figure
 
 import bpverify
 
-TRIALS, TOLERANCE = 100, 1e-6
+TRIALS, TOLERANCE = 100, 1e-6  # the published test of convergence, not of closeness
 PUBLISHED = {  # edges, and the mean absolute error in gregorycoppola/loopy
     "triangle": ("01 12 02", 0.002091),
     "square": ("01 12 23 03", 0.000382),
@@ -63,14 +63,13 @@ def compare(graph: bpverify.NetworkBuilder) -> tuple[bool, np.ndarray]:
 
 
 def main() -> int:
-    converged, exact, worst, means = 0, 0, 0.0, []
+    converged, worst, means = 0, 0.0, []
     print(f"{'graph':12} {'converged':>9} {'mean error':>11} {'published':>10} {'worst':>7}")
     for name, (_, published) in PUBLISHED.items():
         trials = [compare(published_graph(name, seed)) for seed in range(TRIALS)]
         settled, errors = sum(t[0] for t in trials), np.array([t[1] for t in trials])
         print(f"{name:12} {settled:9} {errors.mean():11.6f} {published:10.6f} {errors.max():7.4f}")
         converged, worst = converged + settled, max(worst, errors.max())
-        exact += int((errors.max(1) <= TOLERANCE).sum())
         means.append((errors.mean(), published))
     strong = []
     for name, agreement in (("attracting", 10), ("repelling", 0.1)):
@@ -78,15 +77,16 @@ def main() -> int:
         state = "converges" if settled else "does not converge"
         strong.append(f"on a strongly {name} 4-clique it {state} and is off by {errors.max():.2f}")
     total = TRIALS * len(PUBLISHED)
+    reproduced = sum(abs(found - published) <= 2e-6 for found, published in means)
     figure = (
-        f"{converged} of {total} trials converge, and {exact} are exact within {TOLERANCE:g}. "
-        f"Mean errors run from {min(means)[0]:.6f} to {max(means)[0]:.6f}, and the worst is "
-        f"{worst:.3f}. Elsewhere it fails: {'; '.join(strong)}."
+        f"{converged} of {total} trials converge. Mean errors run from {min(means)[0]:.6f} to "
+        f"{max(means)[0]:.6f}, and {reproduced} of {len(means)} are the published ones. The worst "
+        f"error is {worst:.3f}. Outside the article's graphs: {'; '.join(strong)}."
     )
     print(figure)
     command = "python benchmarks/loopy.py"
-    record_figure("bp.loopy_experiment", command=command, figure=figure, agrees=exact == total)
-    return any(abs(found - published) > 2e-6 for found, published in means)
+    record_figure("bp.loopy_experiment", command=command, figure=figure, agrees=None)
+    return int(reproduced < len(means))
 
 
 if __name__ == "__main__":

@@ -59,16 +59,19 @@ def table(accuracies):
 
 
 def record(accuracies):
-    """Compare with each claim. A difference within the larger spread counts as a tie."""
+    """Enter each claim's figure. Models this small cannot settle the article's claims.
+
+    A difference within the larger spread counts as a tie.
+    """
 
     def of(study, cell):
         return [each for each in accuracies if (each.study, each.cell) == (study, cell)]
 
-    def enter(claim, figure, agrees):
-        print(f"{claim}: {'agrees' if agrees else 'disagrees'}: {figure}")
+    def enter(claim, figure):
+        print(f"{claim}: {figure}")
         command = "python benchmarks/phase_cells.py JOURNAL"
         figure = f"At width 32, far below the article's sizes: {figure}"
-        record_figure(f"phase.{claim}", command=command, figure=figure, agrees=agrees)
+        record_figure(f"phase.{claim}", command=command, figure=figure, agrees=None)
 
     def against(cell):
         sides = {"ahead": [], "level": [], "behind": []}
@@ -77,20 +80,17 @@ def record(accuracies):
             level = abs(gap) <= max(ours.spread, theirs.spread)
             sides["level" if level else "ahead" if gap > 0 else "behind"].append(ours.run.task)
         text = "; ".join(f"{side} on {', '.join(tasks)}" for side, tasks in sides.items() if tasks)
-        return sides, f"against {cell}, PCT is {text}. Level is within a standard deviation."
+        return f"against {cell}, PCT is {text}. Level is within a standard deviation."
 
     for cell in ("complex-softmax", "real-softmax"):
-        sides, figure = against(cell)
-        enter(f"beats_{cell.replace('-', '_')}", figure, not sides["level"] + sides["behind"])
-    sides, figure = against("real-screen")
-    enter("matches_screen", figure, not sides["behind"])
+        enter(f"beats_{cell.replace('-', '_')}", against(cell))
+    enter("matches_screen", against("real-screen"))
 
     ours, theirs = of("cells", "pct")[0], of("cells", "complex-softmax")[0]
     enter(
         "copy",
         f"on {ours.row}, PCT scores {ours} and complex softmax {theirs}, where chance is "
         f"{ours.chance:.2f}. Longer delays were not run.",
-        ours.mean > 0.99 and theirs.mean < theirs.chance + 0.05,
     )
     (long,) = of("long", "pct")
     short = [of("cells", cell)[1] for cell in ("pct", "real-softmax", "complex-softmax")]
@@ -100,7 +100,6 @@ def record(accuracies):
         f"chance is {long.chance:.2f}. On {short[0].row}: "
         + ", ".join(f"{each.cell} {each}" for each in short)
         + ".",
-        long.mean > 0.99,
     )
     swept = {cell: of("rate", cell) + of("batch", cell) for cell in CELLS}
     solved = {cell: len({a.run for a in found if a.mean > 0.99}) for cell, found in swept.items()}
@@ -109,15 +108,13 @@ def record(accuracies):
         "robust",
         f"of {settings} pairs of rate and batch size on {swept['pct'][0].run.title}, those with "
         "mean accuracy above 0.99: " + ", ".join(f"{c} {n}" for c, n in solved.items()) + ".",
-        all(2 * count < solved["pct"] for cell, count in solved.items() if cell != "pct"),
     )
     deep = of("depth", "pct")
     enter(
         "depth",
         f"on {deep[0].run.title}, PCT scores "
         + ", ".join(f"{each} at depth {each.run.depth}" for each in deep)
-        + f", where chance is {deep[0].chance:.2f}. A collapse would lose half the lead over that.",
-        all(each.mean > (deep[0].mean + each.chance) / 2 for each in deep),
+        + f", where chance is {deep[0].chance:.2f}.",
     )
     varied = {
         each.cell.removeprefix("pct-"): each for each in accuracies if each.study == "ablations"
@@ -129,12 +126,10 @@ def record(accuracies):
         f"{varied['clamped']}, where chance is {whole.chance:.2f}. The bias −log N shuts both at "
         f"every score. From a bias of 0 they score {varied['relu-open']} and "
         f"{varied['clamped-open']}.",
-        max(varied["relu"].mean, varied["clamped"].mean) < whole.chance + 0.05,
     )
     enter(
         "cubic_ablation",
         f"on {whole.row}, the cubic gate scores {varied['cubic']} and the sigmoid {whole}.",
-        whole.chance < varied["cubic"].mean < whole.mean / 2,
     )
     parts = [varied[f"real-{part}"] for part in "qkvo"]
     real = next(each for each in of("rate", "real-sigmoid") if each.run.rate == whole.run.rate)
@@ -145,7 +140,6 @@ def record(accuracies):
         "so this task does not show a need for complex numbers."
         if real.mean > whole.mean - 0.1
         else f"on {whole.row}, PCT scores {whole} and the real sigmoid cell {real}.",
-        min(each.mean for each in parts) > whole.mean - 0.05 > real.mean + 0.05,
     )
 
 

@@ -61,10 +61,10 @@ def main() -> int:
         + (f"it misses at {wide}." if wide else f"it is right at each n tried up to {LENGTH:,}.")
     )
     print(figure)
-    agrees = once == FORMULAS and not since and finite is not None
+    expected = once == FORMULAS and not since and finite is not None
     command = "python benchmarks/softmax.py"
-    record_figure("logic.softmax_leftmost", command=command, figure=figure, agrees=agrees)
-    return int(not agrees)
+    record_figure("logic.softmax_leftmost", command=command, figure=figure, agrees=None)
+    return int(not expected)
 
 
 if __name__ == "__main__":

@@ -13,8 +13,6 @@ from ledger import record_figure
 import bpverify
 from bpverify.models.logic.turing_machines import MACHINES
 
-PUBLISHED_EPOCHS = 4
-
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -31,10 +29,9 @@ def main() -> int:
         + f". {passed} of {len(results)} models get every step and every run up to 8 bits right."
     )
     print(figure)
-    agrees = all(each.epochs_needed and each.epochs_needed <= PUBLISHED_EPOCHS for each in results)
     if not seed:
         command = "python benchmarks/turing.py"
-        record_figure("bp.turing_machines", command=command, figure=figure, agrees=agrees)
+        record_figure("bp.turing_machines", command=command, figure=figure, agrees=None)
     return int(passed < len(results))
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from bpverify.bridge.exported import SHIPPED, exported
 from bpverify.core.errors import InputError
 
-ROLES = ("proves", "refutes", "corrects")
+ROLES = ("proves", "proves_part", "refutes", "corrects", "qualifies")
 FIGURES_VERSION = 1
 
 
@@ -26,12 +26,14 @@ class Claim:
     source: str
     place: str
     statement: str
+    gap: str | None = None  # what the theorems that prove a part of it leave out
+    inconclusive: str | None = None  # why its theorems and measurements do not settle it
     untested: str | None = None  # why neither a theorem nor a measurement can settle it here
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Tag:
-    """A Lean theorem that proves, refutes or corrects a claim."""
+    """A Lean theorem that bears on a claim, in one of the `ROLES`."""
 
     claim: str
     role: str
@@ -47,7 +49,12 @@ class Figure:
     claim: str
     command: str
     figure: str
-    agrees: bool
+    agrees: bool | None  # None if the measurement cannot decide that
+
+    @property
+    def outcome(self) -> str:
+        """`agrees`, in words."""
+        return {True: "agrees", False: "disagrees", None: "does not settle it"}[self.agrees]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -97,8 +104,8 @@ def _read_figures(folder: Path) -> tuple[Figure, ...]:
         if document["version"] != FIGURES_VERSION:
             raise ValueError(f"its format version is not {FIGURES_VERSION}")
         figures = tuple(Figure(**each) for each in document["figures"])
-        if not all(f.command and f.figure and isinstance(f.agrees, bool) for f in figures):
-            raise ValueError("each figure needs a command, a text, and true or false for agrees")
+        if not all(f.command and f.figure and isinstance(f.agrees, bool | None) for f in figures):
+            raise ValueError("each figure needs a command, a text, and true, false or null")
         return figures
 
 

@@ -10,7 +10,11 @@ from bpverify.cli.common import JsonFlag, Report, finish
 def claims(
     pattern: Annotated[str, typer.Argument(help="Which ids to list, such as 'bp.*'.")] = "*",
     status: Annotated[
-        str | None, typer.Option(help="Only proved, refuted, empirical, untested or open claims.")
+        str | None,
+        typer.Option(
+            help="Only those that are proved, 'proved in part', refuted, empirical, inconclusive, "
+            "untested or open."
+        ),
     ] = None,
     report: Report = None,
     as_json: JsonFlag = False,

@@ -114,7 +114,7 @@ def born(
         if failed
         else f"Softmax is a Born distribution on {scope}.",
         findings=tuple(findings),
-        rests_on=tuple(f"BPVerify.Born.{i.theorem}" for i in IDENTITIES.values() if i.theorem),
+        rests_on=tuple(f"BPVerify.{i.theorem}" for i in IDENTITIES.values() if i.theorem),
         rows=rows,
         row=place,
         checks=checks,

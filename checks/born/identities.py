@@ -26,17 +26,21 @@ class Identity:
 
 
 IDENTITIES = {
-    "simplex": Identity("the weights are non-negative and sum to 1", "softmax_simplex", True),
-    "born": Identity("|amplitude|², under random phases, is the weight", "born_softmax", True),
-    "mask": Identity("masked positions have no weight and no amplitude", "born_masked", True),
-    "shift": Identity("adding a constant to the scores changes nothing", "softmax_shift"),
-    "global_phase": Identity("a global phase changes nothing", "born_global_phase"),
-    "density": Identity("Tr(ρP) is the Born probability", "trace_density_projector"),
-    "hot": Identity("softmax is within spread/T of uniform", "softmax_hot"),
-    "cold": Identity("the top score lacks at most (n − 1)·exp(−gap/T)", "softmax_cold"),
-    "sigmoid": Identity("softmax of the top two scores is a sigmoid", "softmax_two"),
-    "update": Identity("the product of two such states gives updateBelief", "born_product"),
-    "interference": Identity("after a Hadamard gate, their phases matter", "interference"),
+    "simplex": Identity(
+        "the weights are non-negative and sum to 1", "isDistribution_softmax", True
+    ),
+    "born": Identity("|amplitude|², under random phases, is the weight", "Born.born_softmax", True),
+    "mask": Identity(
+        "masked positions have no weight and no amplitude", "Born.encode_masked", True
+    ),
+    "shift": Identity("adding a constant to the scores changes nothing", "softmax_add_const"),
+    "global_phase": Identity("a global phase changes nothing", "Born.born_global_phase"),
+    "density": Identity("Tr(ρP) is the Born probability", "Born.trace_density_projector"),
+    "hot": Identity("softmax is within spread/T of uniform", "Born.softmax_hot"),
+    "cold": Identity("the top score lacks at most (n − 1)·exp(−gap/T)", "Born.softmax_cold"),
+    "sigmoid": Identity("softmax of the top two scores is a sigmoid", "Born.softmax_two"),
+    "update": Identity("the product of two such states gives updateBelief", "Born.born_product"),
+    "interference": Identity("after a Hadamard gate, their phases matter", "Born.interference"),
     "circuit": Identity("the simulated circuit has the Born probabilities", None),
 }
 

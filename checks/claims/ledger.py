@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from fnmatch import fnmatchcase
 
-from bpverify.bridge.claims import Claim, Evidence, Figure, Tag, load_evidence
+from bpverify.bridge.claims import ROLES, Claim, Evidence, Figure, Tag, load_evidence
 from bpverify.bridge.library import sources_hash
 from bpverify.core.errors import InputError
 from bpverify.core.result import Finding, Result, Verdict
@@ -15,10 +15,26 @@ class Status(StrEnum):
     """Where a claim stands."""
 
     PROVED = "proved"
+    PROVED_IN_PART = "proved in part"
     REFUTED = "refuted"
     EMPIRICAL = "empirical"
+    INCONCLUSIVE = "inconclusive"
     UNTESTED = "untested"
     OPEN = "open"
+
+
+_SETTLING = {
+    "proves": Status.PROVED,
+    "proves_part": Status.PROVED_IN_PART,
+    "refutes": Status.REFUTED,
+}
+_REASONS = {
+    "gap": Status.PROVED_IN_PART,
+    "inconclusive": Status.INCONCLUSIVE,
+    "untested": Status.UNTESTED,
+}
+"""The fields of a claim that give a reason, and the one status that needs each."""
+_VERBS = {"proves_part": "proves a part of"}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,20 +46,17 @@ class Entry:
     place: str
     statement: str
     status: Status
-    theorem: str | None  # the first that proves or refutes it
+    theorem: str | None  # the first that proves it, proves a part of it, or refutes it
     corrected: str | None  # the first that says what is true instead
-    reason: str | None  # why it is untested
+    reason: str | None  # what is left unproved, or why it is inconclusive or untested
     tags: tuple[Tag, ...]
     figures: tuple[Figure, ...]
 
     def finding(self) -> Finding:
         """The entry as a line of a report."""
         lines = [f"{self.status}: {self.statement}"]
-        lines += [f"  {tag.theorem} {tag.role} it" for tag in self.tags]
-        lines += [
-            f"  `{each.command}` {'agrees' if each.agrees else 'disagrees'}: {each.figure}"
-            for each in self.figures
-        ]
+        lines += [f"  {tag.theorem} {_VERBS.get(tag.role, tag.role)} it" for tag in self.tags]
+        lines += [f"  `{each.command}` {each.outcome}: {each.figure}" for each in self.figures]
         lines += [f"  {self.reason}"] if self.reason else []
         ok = {Status.PROVED: True, Status.REFUTED: False}.get(self.status)
         return Finding(self.id, "\n".join(lines), ok)
@@ -91,33 +104,39 @@ def ledger(evidence: Evidence, pattern: str = "*", *, status: str | None = None)
 
 
 def _settle(claim: Claim, evidence: Evidence) -> Entry:
-    """A theorem outranks a measurement. A correction alone settles nothing."""
-    tags = sorted(
-        (tag for tag in evidence.tags if tag.claim == claim.id), key=lambda t: t.role == "corrects"
-    )
+    """Give the claim its status, and refuse a reason that belongs to another status."""
+    own = (tag for tag in evidence.tags if tag.claim == claim.id)
+    tags = sorted(own, key=lambda tag: ROLES.index(tag.role))
     figures = tuple(figure for figure in evidence.figures if figure.claim == claim.id)
     first = {tag.role: tag.theorem for tag in reversed(tags)}
-    if "proves" in first and "refutes" in first:
-        raise InputError(
-            f"{claim.id} is tagged as proved by {first['proves']} and refuted by {first['refutes']}"
-        )
-    if "refutes" in first:
-        status = Status.REFUTED
-    elif "proves" in first:
-        status = Status.PROVED
-    elif figures:
-        status = Status.EMPIRICAL
-    else:
-        status = Status.UNTESTED if claim.untested else Status.OPEN
+    settling = {_SETTLING[role]: first[role] for role in _SETTLING if role in first}
+    if len(settling) > 1:
+        both = " and ".join(f"{status} by {theorem}" for status, theorem in settling.items())
+        raise InputError(f"{claim.id} is tagged as {both}")
+    status = next(iter(settling), None) or _without_theorem(claim, bool(tags), figures)
+    reasons = {needing: getattr(claim, field) for field, needing in _REASONS.items()}
+    for field, needing in _REASONS.items():
+        if bool(reasons[needing]) != (status is needing):
+            need = "needs" if status is needing else "must not have"
+            raise InputError(f"{claim.id} is {status}, so in claims.toml it {need} `{field}`")
     return Entry(
         id=claim.id,
         source=claim.source,
         place=claim.place,
         statement=claim.statement,
         status=status,
-        theorem=first.get("refutes") or first.get("proves"),
+        theorem=settling.get(status),
         corrected=first.get("corrects"),
-        reason=claim.untested if status is Status.UNTESTED else None,
+        reason=reasons.get(status),
         tags=tuple(tags),
         figures=figures,
     )
+
+
+def _without_theorem(claim: Claim, tagged: bool, figures: tuple[Figure, ...]) -> Status:
+    """The status of a claim that no theorem proves, even in part, or refutes."""
+    if any(each.agrees is not None for each in figures):
+        return Status.EMPIRICAL
+    if figures or (tagged and claim.inconclusive):
+        return Status.INCONCLUSIVE
+    return Status.UNTESTED if claim.untested else Status.OPEN

@@ -34,7 +34,7 @@ _LOSS_CHECKS = (
     "label_smoothing",
     "cross_entropy_gradient",
 )
-_THEOREMS = ("Born.softmax_simplex", "Decoding.hasDeriv_crossEntropy", *samplers.THEOREMS)
+_THEOREMS = ("isDistribution_softmax", "Decoding.hasDeriv_crossEntropy", *samplers.THEOREMS)
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,7 +21,9 @@ Sampler = Callable[[Tensor, Tensor], Tensor]
 """Takes the tokens so far [batch, position] and logits [batch, token], as a logits processor does.
 It gives processed logits or probabilities [batch, token], or the chosen tokens [batch]."""
 
-THEOREMS = tuple(f"Decoding.{name}" for name in ("top_antitone", "topK_spec", "topP_spec"))
+_TOP_K = ("topK_of_le", "le_topK", "tie_of_lt_topK")
+_TOP_P = ("topP_of_ahead", "le_mass_topP", "mass_topP_lt")
+THEOREMS = tuple(f"Decoding.{name}" for name in ("top_antitone", *_TOP_K, *_TOP_P))
 ROWS = Limit(1024, "rows")
 DRAWS = Limit(10**7, "draws")
 

@@ -42,8 +42,8 @@ TOKENS = Limit(4096, "tokens")
 _HEADS = 2
 _SOFTMAX = "softmax(s, s1)[0]"
 _THEOREMS = {
-    "sigmoid(s)": "sigmoid_conditions",
-    _SOFTMAX: "not_independent_softmax",
+    "sigmoid(s)": ("sigmoid_uncertain", "Phase.deriv_sigmoid_pos", "Phase.independent_gated"),
+    _SOFTMAX: ("Phase.not_independent_softmax",),
 }
 _LEVELS = {
     0: "0: it fails C1 or C4",
@@ -288,13 +288,14 @@ def _result(
         kept = "commutes" if noise.global_phase < ROUNDING else "does not commute"
         text = f"a layer {kept} with it (relative error {noise.global_phase:.2g})"
         findings.append(Finding("Global phase, measured", text))
-    theorems = [name for gate, name in _THEOREMS.items() if subject.formula == _formula(gate)]
-    theorems += ["level_one", "phase_noise_le"][: level or 0]
+    known = (names for gate, names in _THEOREMS.items() if subject.formula == _formula(gate))
+    theorems = [*next(known, ())]
+    theorems += ["Phase.contribution_independent", "Phase.phase_noise_le"][: level or 0]
     return Coherence(
         verdict=verdict,
         summary=f"{subject.name} {summary}.",
         findings=tuple(findings),
-        rests_on=tuple(f"BPVerify.Phase.{name}" for name in theorems),
+        rests_on=tuple(f"BPVerify.{name}" for name in theorems),
         subject=subject.name,
         conditions=holds,
         witnesses={name: d.witness for name, d in decisions.items() if d.witness},

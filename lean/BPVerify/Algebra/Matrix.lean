@@ -70,6 +70,7 @@ def matMul (A : Matrix K n r) (B : Matrix K r d) : Matrix K n d := fun row => ve
 theorem mulVec_matMul (A : Matrix K n r) (B : Matrix K r d) (v : Vec K d) :
     mulVec (matMul A B) v = mulVec A (mulVec B v) := funext fun row => (dot_mulVec (A row) B v).symm
 
+/-- crossProject(s, t) applied to a vector v has v[s] in dimension t and zero elsewhere. -/
 theorem mulVec_crossProject (source target : Fin d) (v : Vec K d) :
     mulVec (crossProject source target) v = single target (v source) := by
   funext row

@@ -9,8 +9,17 @@ variable {K : Type} {n : Nat}
 /-- A rule that turns one query's scores into its attention weights. -/
 abbrev Normaliser (K : Type) (n : Nat) := Vec K n → Vec K n
 
-/-- Weights in proportion to the exponentials of the scores. -/
-def softmax [ExpField K] : Normaliser K n := fun score j => exp (score j) / ∑ k, exp (score k)
+/-- Softmax over a list of items: weights in proportion to the exponentials of their scores. -/
+def softmaxOver [ExpField K] {ι : Type} (items : List ι) (score : ι → K) (i : ι) : K :=
+  exp (score i) / ∑ k ∈ items, exp (score k)
+
+/-- `softmaxOver` all `n` tokens. -/
+def softmax [ExpField K] : Normaliser K n := softmaxOver (List.finRange n)
+
+/-- `softmaxOver` the `live` items of a list. The others are masked, and get no weight. -/
+def maskedSoftmax [ExpField K] {ι : Type} (items : List ι) (live : ι → Prop) [DecidablePred live]
+    (score : ι → K) (i : ι) : K :=
+  if live i then softmaxOver (items.filter (live ·)) score i else 0
 
 variable [OrderedField K]
 

@@ -67,16 +67,27 @@ end
 
 variable [ExpField K] {score : Vec K n} {target : Fin n} {gap : K}
 
+theorem softmax_eq (score : Vec K n) (j : Fin n) :
+    softmax score j = exp (score j) / ∑ k, exp (score k) := rfl
+
+theorem maskedSoftmax_eq {ι : Type} (items : List ι) (live : ι → Prop) [DecidablePred live]
+    (score : ι → K) (i : ι) : maskedSoftmax items live score i =
+      (if live i then exp (score i) else 0) / ∑ k ∈ items, if live k then exp (score k) else 0 := by
+  rw [maskedSoftmax, softmaxOver, sum_filter]
+  split <;> simp
+
 theorem sum_exp_pos (score : Vec K n) (j : Fin n) : 0 < ∑ k, exp (score k) :=
   sum_pos (fun _ _ => exp_nonneg _) (List.mem_finRange j) (exp_pos _)
 
+/-- Softmax gives every token a positive weight. -/
 theorem softmax_pos (score : Vec K n) (j : Fin n) : 0 < softmax score j :=
   div_pos (exp_pos _) (sum_exp_pos score j)
 
+/-- The softmax of one or more scores is non-negative and sums to one. -/
 theorem isDistribution_softmax (score : Vec K n) (j : Fin n) : IsDistribution (softmax score) where
   nonneg k := Std.le_of_lt (softmax_pos score k)
   total := by
-    simp only [softmax]
+    simp only [softmax_eq]
     rw [← sum_div, div_eq_iff (sum_exp_pos score j), one_mul]
 
 theorem softmax_dot_sub (score value : Vec K 2) :
@@ -86,20 +97,23 @@ theorem softmax_dot_sub (score value : Vec K 2) :
   rw [dot, sum_fin_two]
   grind
 
+/-- softmax(z + c) = softmax(z). -/
 theorem softmax_add_const (score : Vec K n) (c : K) :
     softmax (fun j => score j + c) = softmax score := by
   funext j
-  rw [softmax, softmax, div_eq_div_iff (sum_exp_pos _ j) (sum_exp_pos _ j)]
+  rw [softmax_eq, softmax_eq, div_eq_div_iff (sum_exp_pos _ j) (sum_exp_pos _ j)]
   simp only [exp_add, ← sum_mul]
   grind
 
 theorem softmax_le_exp_sub (score : Vec K n) (j k : Fin n) :
     softmax score j ≤ exp (score j - score k) := by
-  rw [softmax, exp_sub, div_le_div_iff (sum_exp_pos score j) (exp_pos _)]
+  rw [softmax_eq, exp_sub, div_le_div_iff (sum_exp_pos score j) (exp_pos _)]
   exact mul_le_mul_of_nonneg_left
     (le_sum (f := fun k => exp (score k)) (fun _ _ => exp_nonneg _) (List.mem_finRange k))
     (exp_nonneg _)
 
+/-- If one of n scores leads all others by Δ, softmax puts at most (n − 1)·exp(−Δ) of its weight
+off that token. -/
 theorem one_sub_softmax_le (h : Peaks score target gap) :
     1 - softmax score target ≤ (n - 1) * exp (-gap) := by
   have bound : ∑ j, softmax score j ≤

@@ -63,16 +63,19 @@ theorem odds_posterior (h : Uncertain c) (ha : 0 < a) (hb : 0 < b) :
     odds (posterior c a b) = odds c * (a / b) := by
   rw [posterior, odds_div_add (mul_pos h.1 ha) (mul_pos h.one_sub.1 hb), odds, div_mul_div]
 
-theorem updateBelief_regroup (ha : Uncertain a) (hb : Uncertain b) (hc : Uncertain c) :
+/-- For beliefs in (0, 1), pooling three pieces of evidence gives the same in either grouping. -/
+theorem updateBelief_assoc (ha : Uncertain a) (hb : Uncertain b) (hc : Uncertain c) :
     updateBelief (updateBelief a b) c = updateBelief a (updateBelief b c) := by
   apply odds_injective ((ha.updateBelief hb).updateBelief hc) (ha.updateBelief (hb.updateBelief hc))
   rw [odds_updateBelief (ha.updateBelief hb) hc, odds_updateBelief ha (hb.updateBelief hc),
     odds_updateBelief ha hb, odds_updateBelief hb hc, mul_assoc]
 
-theorem updateBelief_swap (a b : K) : updateBelief a b = updateBelief b a := by
+/-- The order of the evidence does not matter: updateBelief(a, b) = updateBelief(b, a). -/
+theorem updateBelief_comm (a b : K) : updateBelief a b = updateBelief b a := by
   rw [updateBelief, updateBelief, mul_comm a, mul_comm (1 - a)]
 
-theorem updateBelief_half_right (a : K) : updateBelief a (1 / 2) = a := by
+/-- Even odds carry no evidence: updateBelief(a, ½) = a. -/
+theorem updateBelief_half (a : K) : updateBelief a (1 / 2) = a := by
   rw [updateBelief, div_eq_iff] <;> grind
 
 private theorem le_agreement_sq (ha : InRange a) (hb : Uncertain b) :
@@ -114,7 +117,7 @@ theorem abs_updateBelief_sub_le (ha : InRange a) (ha' : InRange a') (hb : InRang
     |updateBelief a b - updateBelief a' b'| ≤ 100 / 19 * (|a - a'| + |b - b'|) := by
   have := abs_updateBelief_sub_left_le ha ha' hb.uncertain
   have := abs_updateBelief_sub_left_le hb hb' ha'.uncertain
-  rw [updateBelief_swap b, updateBelief_swap b'] at this
+  rw [updateBelief_comm b, updateBelief_comm b'] at this
   grind
 
 end BPVerify

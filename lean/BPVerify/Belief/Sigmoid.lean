@@ -7,6 +7,7 @@ namespace BPVerify
 
 variable {K : Type} [ExpField K] {x y p q : K}
 
+/-- The sigmoid of any number lies in (0, 1). -/
 theorem sigmoid_uncertain (x : K) : Uncertain (sigmoid x) :=
   uncertain_div_add (by grind) (exp_pos (-x))
 
@@ -15,9 +16,11 @@ theorem odds_sigmoid (x : K) : odds (sigmoid x) = exp x := by
 
 theorem exp_logit (h : Uncertain p) : exp (logit p) = odds p := exp_log (odds_pos h)
 
+/-- logit(σ(x)) = x for every x. -/
 @[simp] theorem logit_sigmoid (x : K) : logit (sigmoid x) = x := by
   rw [logit, odds_sigmoid, log_exp]
 
+/-- σ(logit p) = p for p in (0, 1). -/
 theorem sigmoid_logit (h : Uncertain p) : sigmoid (logit p) = p :=
   odds_injective (sigmoid_uncertain _) h (by rw [odds_sigmoid, exp_logit h])
 
@@ -57,6 +60,11 @@ theorem sigmoid_neg (x : K) : sigmoid (-x) = 1 - sigmoid x := by
 theorem logit_updateBelief (hp : Uncertain p) (hq : Uncertain q) :
     logit (updateBelief p q) = logit p + logit q := by
   rw [logit, odds_updateBelief hp hq, log_mul (odds_pos hp) (odds_pos hq), logit, logit]
+
+/-- Adding log-odds pools beliefs. So the gate σ(s + b) is updateBelief of σ(s) and σ(b). -/
+theorem sigmoid_add (x y : K) : sigmoid (x + y) = updateBelief (sigmoid x) (sigmoid y) := by
+  rw [← sigmoid_logit ((sigmoid_uncertain x).updateBelief (sigmoid_uncertain y)),
+    logit_updateBelief (sigmoid_uncertain x) (sigmoid_uncertain y), logit_sigmoid, logit_sigmoid]
 
 theorem logit_ffn (w0 w1 b u0 u1 : K) :
     logit (ffn w0 w1 b u0 u1) = w0 * logit u0 + w1 * logit u1 + b := logit_sigmoid _

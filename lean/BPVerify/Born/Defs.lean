@@ -1,3 +1,4 @@
+import BPVerify.Algebra.Expectation
 import BPVerify.Attention.Defs
 
 /-! # Quantum states, the Born rule, and repeated measurement -/
@@ -51,11 +52,6 @@ def projector (k : Fin n) : Matrix (Amplitude K) n n :=
 /-- Tr(A B). -/
 def traceMul (A B : Matrix (Amplitude K) n n) : Amplitude K :=
   .total fun i => .total fun j => (A i j).mul (B j i)
-
-/-- The mean of `f` over all records of `shots` independent draws from `p`. -/
-def expected (p : Vec K n) : (shots : Nat) → (f : List (Fin n) → K) → K
-  | 0, f => f []
-  | shots + 1, f => ∑ i, p i * expected p shots fun rest => f (i :: rest)
 
 /-- The share of `shots` draws that gave outcome `j`. -/
 def frequency (shots : Nat) (draws : List (Fin n)) : Vec K n :=

@@ -7,7 +7,7 @@ import BPVerify.Derive.Calculus
 namespace BPVerify.Born
 
 section
-variable {K : Type} [OrderedField K] {n shots : Nat} {p : Vec K n} {f g : List (Fin n) → K}
+variable {K : Type} [OrderedField K] {n shots : Nat} {p : Vec K n}
 
 theorem normSq_mul (a b : Amplitude K) : (a.mul b).normSq = a.normSq * b.normSq := by
   simp only [Amplitude.mul, Amplitude.normSq]
@@ -25,54 +25,41 @@ theorem born_nonneg (ψ : State K n) (i : Fin n) : 0 ≤ born ψ i := by
 theorem isPhase_one : (Amplitude.ofReal (1 : K)).IsPhase := by
   simp [Amplitude.IsPhase, normSq_ofReal]
 
-theorem expected_const (h : IsDistribution p) (c : K) : expected p shots (fun _ => c) = c := by
+theorem expectation_shots_const (h : IsDistribution p) (c : K) :
+    expectation (List.finRange n) (.replicate shots p) (fun _ => c) = c :=
+  expectation_const (fun _ mem => List.eq_of_mem_replicate mem ▸ h.total) c
+
+theorem expectation_shots_sum (h : IsDistribution p) (v : Vec K n) :
+    expectation (List.finRange n) (.replicate shots p) (fun draws => sum draws v) =
+      shots * dot p v := by
   induction shots with
-  | zero => rfl
-  | succ shots ih => simp only [expected, ih]; exact h.dot_const c
-
-theorem expected_add :
-    expected p shots (fun d => f d + g d) = expected p shots f + expected p shots g := by
-  induction shots generalizing f g with
-  | zero => rfl
-  | succ shots ih => simp only [expected, ih, Lean.Grind.Semiring.left_distrib, sum_add]
-
-theorem expected_mul (c : K) : expected p shots (fun d => c * f d) = c * expected p shots f := by
-  induction shots generalizing f with
-  | zero => rfl
+  | zero => simp [expectation]
   | succ shots ih =>
-    simp only [expected, ih, mul_sum]
-    exact sum_congr fun _ _ => by grobner
-
-theorem expected_congr (h : ∀ d, f d = g d) : expected p shots f = expected p shots g := by
-  rw [funext h]
-
-theorem expected_sum (h : IsDistribution p) (v : Vec K n) :
-    expected p shots (fun draws => sum draws v) = shots * dot p v := by
-  induction shots with
-  | zero => simp [expected]
-  | succ shots ih =>
-    simp only [expected, sum_cons, expected_add, expected_const h, ih]
+    simp only [List.replicate_succ, expectation, sum_cons, expectation_add,
+      expectation_shots_const h, ih]
     rw [← dot, dot_add, h.dot_const, natCast_succ]
     grobner
 
 /-- The variances of independent draws add. -/
-theorem expected_square (h : IsDistribution p) (v : Vec K n) :
-    expected p shots (fun draws => (sum draws v - shots * dot p v) * (sum draws v - shots * dot p v))
-      = shots * (dot p (fun i => v i * v i) - dot p v * dot p v) := by
+theorem expectation_shots_square (h : IsDistribution p) (v : Vec K n) :
+    expectation (List.finRange n) (.replicate shots p)
+      (fun draws => (sum draws v - shots * dot p v) * (sum draws v - shots * dot p v)) =
+      shots * (dot p (fun i => v i * v i) - dot p v * dot p v) := by
   induction shots with
-  | zero => simp [expected]
+  | zero => simp [expectation]
   | succ shots ih =>
     generalize mean : dot p v = m at ih ⊢
-    have step (i : Fin n) : (expected p shots fun rest =>
+    have step (i : Fin n) : (expectation (List.finRange n) (.replicate shots p) fun rest =>
         (sum (i :: rest) v - (shots + 1 : Nat) * m) * (sum (i :: rest) v - (shots + 1 : Nat) * m)) =
         v i * v i + (-2 * m * v i + (m * m + shots * (dot p (fun i => v i * v i) - m * m))) := by
-      rw [expected_congr (g := fun rest => (sum rest v - shots * m) * (sum rest v - shots * m) +
+      rw [expectation_congr (g := fun rest => (sum rest v - shots * m) * (sum rest v - shots * m) +
         (2 * (v i - m) * sum rest v + (v i - m) * (v i - m - 2 * shots * m)))
         fun _ => by rw [sum_cons, natCast_succ]; clear ih mean; grobner,
-        expected_add, ih, expected_add, expected_mul, expected_sum h, expected_const h, mean]
+        expectation_add, ih, expectation_add, expectation_mul, expectation_shots_sum h,
+        expectation_shots_const h, mean]
       clear ih mean
       grobner
-    simp only [expected, step]
+    simp only [List.replicate_succ, expectation, step]
     rw [← dot, dot_add, dot_add, dot_smul, h.dot_const, mean, natCast_succ]
     clear ih mean step
     grobner
@@ -101,6 +88,17 @@ theorem sqrt_mul_self (h : 0 ≤ x) : sqrt x * sqrt x = x := by
   next pos => rw [← exp_add, show log x / 2 + log x / 2 = log x by grind, exp_log pos]
   next => grind
 
+theorem isDistribution_maskedSoftmax (score : Vec K n) (live : Fin n → Prop) [DecidablePred live]
+    {k : Fin n} (some : live k) : IsDistribution (maskedSoftmax (List.finRange n) live score) := by
+  have nonneg (i : Fin n) : 0 ≤ if live i then exp (score i) else 0 := by
+    split
+    · exact exp_nonneg _
+    · exact Std.le_refl _
+  have pos := sum_pos (fun i _ => nonneg i) (List.mem_finRange k) (by simpa [some] using exp_pos _)
+  constructor <;> simp only [maskedSoftmax_eq]
+  · exact fun i => div_nonneg (nonneg i) pos
+  · rw [← sum_div, div_eq_iff pos, one_mul]
+
 theorem born_encode {p : Vec K n} {phase : State K n} (nonneg : ∀ i, 0 ≤ p i)
     (unit : ∀ i, (phase i).IsPhase) : born (encode p phase) = p := by
   funext i
@@ -114,7 +112,7 @@ theorem born_normalise {ψ : State K n} (pos : 0 < ∑ j, born ψ j) (i : Fin n)
 
 theorem softmax_mul_exp (score : Vec K n) (j k : Fin n) :
     softmax score j * exp (score k - score j) = softmax score k := by
-  rw [softmax, softmax, Lean.Grind.Field.div_mul, ← exp_add,
+  rw [softmax_eq, softmax_eq, Lean.Grind.Field.div_mul, ← exp_add,
     show score j + (score k - score j) = score k by grind]
 
 theorem softmax_sub_le (score : Vec K n) (j k : Fin n) {r : K} (nonneg : 0 ≤ r)
@@ -154,7 +152,7 @@ theorem hasDeriv_softmax (score : Vec K n) (k j : Fin n) :
   refine hasDeriv_of_eq ((weight j).div (hasDeriv_sum (List.finRange n) weight)
     (Std.ne_of_lt (sum_exp_pos _ j)).symm) ?_
   rw [nudge_zero, ← dot, single_dot]
-  simp only [softmax, Lean.Grind.Field.div_eq_mul_inv]
+  simp only [softmax_eq, Lean.Grind.Field.div_eq_mul_inv]
   generalize (∑ k, exp (score k))⁻¹ = r
   grobner
 

@@ -59,7 +59,7 @@ theorem output_near {x : Input K n} (valid : x.Valid) {i t0 t1 : Fin n} {bound :
   rcases head_cases W.tables with ⟨h0, h1⟩ | ⟨h0, h1⟩ <;>
     simp only [Fin.val_zero, Fin.val_one, h0, h1, Nat.reduceEqDiff, ↓reduceIte] at result
   · exact result
-  · rw [updateBelief_swap]
+  · rw [updateBelief_comm]
     exact result
 
 /-- If the checker's stages pass, then for all beliefs in range and every wiring, each output of
@@ -89,7 +89,7 @@ theorem within_of_checks (P : Projections) (T : Tables) (gap offset : Int) (top 
   split at gaps
   next order => exact output_near W valid gaps (by rwa [if_pos order] at offsets) found
   next order =>
-    rw [Input.reference, updateBelief_swap]
+    rw [Input.reference, updateBelief_comm]
     exact output_near W valid gaps (by rwa [if_neg order] at offsets) found
 
 end BPVerify.Certificate

@@ -17,7 +17,7 @@ variable {K : Type} [ExpField K]
 def Poolable (a b : K) : Prop := a * b + (1 - a) * (1 - b) ≠ 0
 
 /-- Entry `i` of the softmax of a list of scores. -/
-def softmaxAt (scores : List K) (i : Nat) : K := exp (scores.getD i 0) / sum scores exp
+def softmaxAt (scores : List K) (i : Nat) : K := softmaxOver scores (·) (scores.getD i 0)
 
 /-- The hyperbolic tangent. -/
 def tanh (x : K) : K := (exp (2 * x) - 1) / (exp (2 * x) + 1)

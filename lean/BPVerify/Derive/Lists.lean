@@ -43,8 +43,8 @@ theorem pooled_perm (order : l'.Perm l) (each : ∀ i ∈ l, Uncertain (f i)) :
     obtain ⟨hi, hj, rest⟩ := each
     show updateBelief (f j) (updateBelief (f i) (pooled l f)) =
       updateBelief (f i) (updateBelief (f j) (pooled l f))
-    rw [← updateBelief_regroup hj hi (pooled_uncertain rest), updateBelief_swap (f j),
-      updateBelief_regroup hi hj (pooled_uncertain rest)]
+    rw [← updateBelief_assoc hj hi (pooled_uncertain rest), updateBelief_comm (f j),
+      updateBelief_assoc hi hj (pooled_uncertain rest)]
   | trans _ second ih ih' =>
     exact (ih fun i mem => each i (second.mem_iff.mp mem)).trans (ih' each)
 

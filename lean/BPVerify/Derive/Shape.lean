@@ -143,7 +143,7 @@ theorem first (a : Belief us (sigmoid (x - y)) p q) : Belief us (softmaxAt [x, y
   have := exp_pos x
   have := exp_pos y
   suffices softmaxAt [x, y] 0 = sigmoid (x - y) from this ▸ a
-  rw [softmaxAt, sigmoid, show -(x - y) = y - x by grind, exp_sub]
+  rw [softmaxAt, softmaxOver, sigmoid, show -(x - y) = y - x by grind, exp_sub]
   simp only [List.getD_cons_zero, sum_cons, sum_nil]
   grind
 

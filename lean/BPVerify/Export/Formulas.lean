@@ -1,6 +1,5 @@
 import BPVerify.Forward.Defs
 import BPVerify.Layer.Construction
-import BPVerify.Layer.Invariants
 import BPVerify.SumProduct.TransformerLemmas
 
 /-! # The exported formulas, each with the theorem that ties it to its definition -/
@@ -82,7 +81,7 @@ theorem eval_maskedSoftmax {ι : Type} (items : List ι) (live : ι → Prop) [D
     (score : ι → K) (i : ι) :
     (if live i then scoreWeight.eval [score i] else 0) /
       (∑ k ∈ items, if live k then scoreWeight.eval [score k] else 0) =
-      maskedSoftmax items live score i := by rfl
+      maskedSoftmax items live score i := (maskedSoftmax_eq items live score i).symm
 
 protected def forwardTerm : Formula := ⟨["belief", "transition"], var "belief" * var "transition"⟩
 
@@ -95,18 +94,5 @@ protected def forwardBelief : Formula := ⟨["mass", "total"], var "mass" / var 
 theorem eval_forwardBelief (H : HiddenMarkov K) (seen : List Nat) (x s : Nat) :
     Formula.forwardBelief.eval [H.mass (H.forward seen) x s,
       ∑ r ∈ (List.range H.states), H.mass (H.forward seen) x r] = H.forward (x :: seen) s := by rfl
-
-def routingThreshold : Formula := ⟨["eps"], 10 / 9 * var "eps"⟩
-
-theorem eval_routingThreshold (ε : K) : routingThreshold.eval [ε] = Threshold.routing ε := by rfl
-
-def transportThreshold : Formula := ⟨["eps"], 20 / 9 * var "eps"⟩
-
-theorem eval_transportThreshold (ε : K) : transportThreshold.eval [ε] = Threshold.transport ε := by
-  rfl
-
-def ffnThreshold : Formula := ⟨["eps"], 7 * var "eps"⟩
-
-theorem eval_ffnThreshold (ε : K) : ffnThreshold.eval [ε] = Threshold.ffn ε := by rfl
 
 end BPVerify.Formula

@@ -1,15 +1,12 @@
 import BPVerify.Derive.Export
 import BPVerify.Export.Formulas
-import BPVerify.Export.Json
+import BPVerify.Export.Invariants
 import BPVerify.Export.Softmax
 import BPVerify.Export.Stack
 import BPVerify.Logic.Export
-import BPVerify.Theorems.Construction
 import BPVerify.Theorems.Forward
 import BPVerify.Theorems.Gates
-import BPVerify.Theorems.Stability
 import BPVerify.Theorems.SumProduct
-import BPVerify.Theorems.Uniqueness
 
 /-!
 # The specification that Python reads
@@ -63,7 +60,7 @@ def constants : Json := json% {
 }
 
 open Construction (terms) in
-def gatherUpdate : Json := json% {
+def layer : Json := json% {
   theorems: $([``construction_peaks, ``construction_hardmax_exact, ``construction_softmax_error]),
   tensors: {
     "embed.belief": $terms.belief,
@@ -91,7 +88,8 @@ private def shape : BinaryCircuit → Json
 binarised, as nested pairs of input numbers. -/
 def sumProduct : Json := json% {
   theorems: $([``factorHead_eq_message, ``transformer_eq_sumProduct, ``transformer_eq_marginal,
-    ``gate_messages, ``gate_binarise_exact]),
+    ``Gate.message_and_pair, ``Gate.message_or_pair, ``Gate.message_pool_pair,
+    ``gate_binarise_exact]),
   tree_theorems: $([``belief_eq_marginal, ``FactorGraph.beliefFrom_eq_marginal]),
   factor_head: { start: "entryScore", step: "addMessage", weight: "scoreWeight" },
   variable_update: { step: "addMessage", weight: "scoreWeight" },
@@ -112,31 +110,6 @@ def forward : Json := json% {
   tensors: {}
 }
 
-private def threshold (bound : Formula) (stability : Name) : Json :=
-  json% { term: $bound.term, limit: $((Threshold.limit : Rat)), "theorem": $stability }
-
-def invariants : Json := json% {
-  routing: {
-    expected: { target: [$((Expected.target : Rat))], gap: [$((Expected.gap : Rat))] },
-    theorems: $([``construction_peaks, ``construction_routes, ``softmax_off_target_le]),
-    threshold: $(threshold .routingThreshold ``routing_stable)
-  },
-  transport: {
-    expected: {
-      gain: [$((Expected.gain : Rat))],
-      cross: [$((Expected.cross : Rat))],
-      offset: [$((Expected.offset : Rat))]
-    },
-    theorems: $([``construction_transports, ``exact_forces_weights_of_separate]),
-    threshold: $(threshold .transportThreshold ``transport_stable)
-  },
-  ffn: {
-    expected: { weight: $((Expected.weight : Vec Rat 2)), bias: [$((Expected.bias : Rat))] },
-    theorems: $([``ffn_exact_iff]),
-    threshold: $(threshold .ffnThreshold ``ffn_stable)
-  }
-}
-
 /-- Print the specification, with the tags of all imported modules. -/
 def print : MetaM Unit := do
   let tagged ← (tags.getState (← getEnv)).mapM Tag.json
@@ -145,14 +118,14 @@ def print : MetaM Unit := do
     formulas: $formulas,
     constants: $constants,
     constructions: {
-      "gather-update": $gatherUpdate,
+      "gather-update": $layer,
       "sum-product": $sumProduct,
       forward: $forward,
       "message-passing": $Stack.specification,
       errors: $Errors.specification,
       logic: $Logic.specification
     },
-    invariants: $invariants,
+    invariants: $Invariants.specification,
     tags: $tagged
   }
 

@@ -1,4 +1,4 @@
-import BPVerify.Algebra.Sum
+import BPVerify.Algebra.Expectation
 import BPVerify.Belief.Defs
 
 /-! # AND, OR and evidence pooling as factors, and their split into gates of two inputs -/
@@ -14,11 +14,8 @@ inductive Gate where
   | or
   | pool
 
-/-- The mean of `f` over independent Boolean inputs, each true with the given probability. -/
-def expectation : List K → (List Bool → K) → K
-  | [], f => f []
-  | p :: rest, f => p * expectation rest (fun xs => f (true :: xs)) +
-    (1 - p) * expectation rest fun xs => f (false :: xs)
+/-- The distribution of a Boolean that is true with probability `p`. -/
+def coin (p : K) (outcome : Bool) : K := if outcome then p else 1 - p
 
 namespace Gate
 
@@ -32,10 +29,13 @@ def allows : Gate → List Bool → Bool → Bool
 def table (g : Gate) (inputs : List Bool) (output : Bool) : K :=
   if g.allows inputs output then 1 else 0
 
+/-- The probability that the gate allows `output`, given independent inputs with these beliefs. -/
+def mass (g : Gate) (inputs : List K) (output : Bool) : K :=
+  expectation [true, false] (inputs.map coin) (g.table · output)
+
 /-- The normalised sum-product message that the gate sends to its output. -/
 def message (g : Gate) (inputs : List K) : K :=
-  expectation inputs (g.table · true) /
-    (expectation inputs (g.table · true) + expectation inputs (g.table · false))
+  g.mass inputs true / (g.mass inputs true + g.mass inputs false)
 
 end Gate
 

@@ -1,7 +1,7 @@
 import BPVerify.Gates.Defs
 import BPVerify.SumProduct.Assignments
 
-/-! # A gate's `expectation` is a sum over the rows of a factor -/
+/-! # An expectation over a gate's inputs is a sum over the rows of a factor -/
 
 namespace BPVerify
 
@@ -13,7 +13,7 @@ theorem sum_assignments_eq_expectation {states : Fin V → Nat} {inputs : List (
     (base : Assignment V) :
     (∑ x ∈ (assignments states inputs base),
         f (inputs.map (x · == 1)) * ∏ u ∈ inputs, m u (x u)) =
-      expectation (inputs.map (m · 1)) f := by
+      expectation [true, false] ((inputs.map (m · 1)).map coin) f := by
   induction inputs generalizing f base with
   | nil => simp [expectation]
   | cons v rest ih =>
@@ -21,12 +21,13 @@ theorem sum_assignments_eq_expectation {states : Fin V → Nat} {inputs : List (
     obtain ⟨⟨two, total⟩, others⟩ := List.forall_mem_cons.mp binary
     have branch (s : Nat) : (∑ x ∈ (assignments states rest (base.set v s)),
         f ((v :: rest).map (x · == 1)) * ∏ u ∈ (v :: rest), m u (x u)) =
-        m v s * expectation (rest.map (m · 1)) fun xs => f ((s == 1) :: xs) := by
+        m v s * expectation [true, false] ((rest.map (m · 1)).map coin)
+          fun xs => f ((s == 1) :: xs) := by
       rw [← ih later others _ (base.set v s), mul_sum]
       refine sum_congr fun x mem => ?_
       rw [List.map_cons, prod_cons, (mem_assignments.mp mem).2 v fresh, Assignment.set, if_pos rfl,
         ← mul_assoc, mul_comm (f _), mul_assoc]
     rw [sum_assignments_cons, funext branch, two]
-    simp [List.range_succ, expectation, total, Lean.Grind.Semiring.add_comm]
+    simp [List.range_succ, expectation, coin, total, Lean.Grind.Semiring.add_comm]
 
 end BPVerify

@@ -16,22 +16,21 @@ theorem ceilLog2_le_iff {k levels : Nat} : ceilLog2 k ≤ levels ↔ k ≤ 2 ^ l
 
 theorem le_two_pow_ceilLog2 (k : Nat) : k ≤ 2 ^ ceilLog2 k := ceilLog2_le_iff.mp (Nat.le_refl _)
 
-private theorem expectation_const (inputs : List K) (c : K) :
-    expectation inputs (fun _ => c) = c := by
-  induction inputs <;> simp [expectation, *] <;> grind
-
 /-- The probability that every input equals `b`, or else that some input does not. -/
 private theorem expectation_all (inputs : List K) (b : Bool) (yes no : K) :
-    expectation inputs (fun xs => if xs.all (· == b) then yes else no) =
+    expectation [true, false] (inputs.map coin) (fun xs => if xs.all (· == b) then yes else no) =
       no + (∏ p ∈ inputs, if b then p else 1 - p) * (yes - no) := by
   induction inputs with
   | nil => simp [expectation]; grind
   | cons p rest ih =>
+    have const := expectation_const (outcomes := [true, false]) (ps := rest.map coin)
+      (List.forall_mem_map.mpr fun _ _ => by clear ih; simp [coin]; grind)
+    rw [List.map_cons, expectation]
     cases b <;>
-      simp only [expectation, List.all_cons, beq_self_eq_true, Bool.true_and, Bool.false_and,
+      simp only [sum_cons, sum_nil, List.all_cons, beq_self_eq_true, Bool.true_and, Bool.false_and,
         show (true == false) = false from rfl, show (false == true) = false from rfl, ih,
-        Bool.false_eq_true, if_true, if_false, expectation_const, prod_cons] <;>
-      clear ih <;> grind
+        Bool.false_eq_true, if_true, if_false, const, prod_cons] <;>
+      clear ih const <;> grind [coin]
 
 namespace Gate
 
@@ -47,18 +46,17 @@ private theorem table_or (xs : List Bool) (y : Bool) : (Gate.or.table xs y : K) 
   cases xs.all (· == false) <;> cases y <;> rfl
 
 theorem message_and (inputs : List K) : Gate.and.message inputs = ∏ p ∈ inputs, p := by
-  simp only [message, table_and, expectation_all, if_true, Bool.false_eq_true, if_false]
+  simp only [message, mass, table_and, expectation_all, if_true, Bool.false_eq_true, if_false]
   rw [div_eq_iff] <;> grind
 
 theorem message_or (inputs : List K) : Gate.or.message inputs = 1 - ∏ p ∈ inputs, (1 - p) := by
-  simp only [message, table_or, expectation_all, if_true, Bool.false_eq_true, if_false]
+  simp only [message, mass, table_or, expectation_all, if_true, Bool.false_eq_true, if_false]
   rw [div_eq_iff] <;> grind
 
 theorem message_pool (inputs : List K) : Gate.pool.message inputs =
     (∏ p ∈ inputs, p) / (∏ p ∈ inputs, p + ∏ p ∈ inputs, (1 - p)) := by
-  have mass (y : Bool) : expectation inputs (Gate.pool.table · y) = _ :=
-    expectation_all inputs y 1 0
-  simp [message, mass]
+  have each (y : Bool) : Gate.pool.mass inputs y = _ := expectation_all inputs y 1 0
+  simp [message, each]
 
 theorem message_single (g : Gate) (p : K) : g.message [p] = p := by
   cases g
@@ -66,15 +64,23 @@ theorem message_single (g : Gate) (p : K) : g.message [p] = p := by
   · simp [message_or]; grind
   · rw [message_pool, div_eq_iff] <;> simp <;> grind
 
-theorem message_pair (a b : K) : Gate.and.message [a, b] = andBelief a b ∧
-    Gate.or.message [a, b] = orBelief a b ∧ Gate.pool.message [a, b] = updateBelief a b := by
-  simp [message_and, message_or, message_pool, andBelief, orBelief, updateBelief]
+/-- AND is a factor table, whose sum-product message is ab. -/
+theorem message_and_pair (a b : K) : Gate.and.message [a, b] = andBelief a b := by
+  simp [message_and, andBelief]
+
+/-- OR is a factor table, whose sum-product message is 1 − (1 − a)(1 − b). -/
+theorem message_or_pair (a b : K) : Gate.or.message [a, b] = orBelief a b := by
+  simp [message_or, orBelief]
+
+/-- updateBelief is the message of a third table, which requires its variables to agree. -/
+theorem message_pool_pair (a b : K) : Gate.pool.message [a, b] = updateBelief a b := by
+  simp [message_pool, updateBelief]
 
 theorem uncertain_message_pair (g : Gate) {a b : K} (ha : Uncertain a) (hb : Uncertain b) :
     Uncertain (g.message [a, b]) := by
   have both {a b : K} (ha : Uncertain a) (hb : Uncertain b) : Uncertain (a * b) :=
     ⟨mul_pos ha.1 hb.1, Std.lt_trans (by simpa using mul_lt_mul_of_pos_left hb.2 ha.1) ha.2⟩
-  cases g <;> simp only [message_pair]
+  cases g <;> simp only [message_and_pair, message_or_pair, message_pool_pair]
   · exact both ha hb
   · exact (both ha.one_sub hb.one_sub).one_sub
   · exact ha.updateBelief hb
@@ -91,7 +97,7 @@ theorem message_append (g : Gate) {ps qs : List K} (hp : ∀ p ∈ ps, Uncertain
     have p0 := prod_pos fun p mem => (hp p mem).one_sub.1
     have q1 := prod_pos fun q mem => (hq q mem).1
     have q0 := prod_pos fun q mem => (hq q mem).one_sub.1
-    rw [(message_pair _ _).2.2]
+    rw [message_pool_pair]
     simp only [message_pool, prod_append]
     apply odds_injective ((uncertain_div_add p1 p0).updateBelief (uncertain_div_add q1 q0))
       (uncertain_div_add (mul_pos p1 q1) (mul_pos p0 q0))

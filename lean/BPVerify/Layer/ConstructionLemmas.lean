@@ -74,8 +74,10 @@ theorem selfGain_eq (s : Fin 2) : (construction n β).selfGain s = 0 := by
   simp only [Layer.selfGain, read_eq, single_dot]
   rcases fin_two s with rfl | rfl <;> simp [single]
 
-theorem peaks (nonneg : 0 ≤ β) (h : Fin 2) :
-    Peaks ((construction n β).score x i h) (x.pointer i h) β := by
+/-- With the rank-2 score β(2pj − j²), each head's score peaks at the token p that it points to,
+by at least β, for any number of tokens. -/
+theorem _root_.BPVerify.construction_peaks {β : K} (nonneg : 0 ≤ β) (x : Input K n) (i : Fin n)
+    (h : Fin 2) : Peaks ((construction n β).score x i h) (x.pointer i h) β := by
   intro k different
   rw [score_eq, score_eq]
   generalize x.pointer i h = p at *
@@ -90,9 +92,11 @@ theorem peaks (nonneg : 0 ≤ β) (h : Fin 2) :
 
 theorem attention_hardmax (pos : 0 < β) :
     (construction n β).attention hardmax x i = x.routing i :=
-  funext fun h => hardmax_of_peaks (peaks β x i (Std.le_of_lt pos) h) pos
+  funext fun h => hardmax_of_peaks (construction_peaks (Std.le_of_lt pos) x i h) pos
 
-theorem slot_hardmax (pos : 0 < β) :
+/-- Gathering is AND as a condition on the inputs: when the construction's update runs, under
+hardmax, its slots hold both beliefs at once. -/
+theorem _root_.BPVerify.gather_holds_both {β : K} (pos : 0 < β) (x : Input K n) (i : Fin n) :
     (construction n β).slot ((construction n β).attention hardmax x i) x i = x.pointed i := by
   funext s
   rw [attention_hardmax β x i pos, slot_eq, Input.routing, single_dot, one_mul, Input.pointed]

@@ -3,8 +3,7 @@ import BPVerify.Layer.Defs
 /-!
 # What "the BP weights" are
 
-The quantities that do not depend on the basis of the residual stream, and the values that they
-take in a layer that computes belief propagation.
+The quantities that do not depend on the basis of the residual stream.
 -/
 
 namespace BPVerify
@@ -38,42 +37,4 @@ def offset (L : Layer K n d r) (a : Fin 2 → Vec K n) (wiring : Fin n → Fin 2
 
 end Layer
 
-namespace Expected
-
-/-- The attention on the pointed-to token. -/
-def target : K := 1
-
-/-- The lead of that token's score, per unit of sharpness. -/
-def gap : K := 1
-
-/-- The coefficient of its own head's belief in a slot. -/
-def gain : K := 1
-
-/-- The coefficient of any other belief in a slot. -/
-def cross : K := 0
-
-/-- The rest of a slot. -/
-def offset : K := 0
-
-/-- The weights of the sigmoid unit. -/
-def weight : Vec K 2 := fun _ => 1
-
-/-- The bias of the sigmoid unit. -/
-def bias : K := 0
-
-end Expected
-
-/-! How far each quantity can be from its expected value, if that part's error is at most `ε`. -/
-namespace Threshold
-
-/-- The largest `ε` that every stability theorem covers. -/
-def limit : K := 1 / 20
-
-def routing (ε : K) : K := 10 / 9 * ε
-
-def transport (ε : K) : K := 20 / 9 * ε
-
-def ffn (ε : K) : K := 7 * ε
-
-end Threshold
 end BPVerify

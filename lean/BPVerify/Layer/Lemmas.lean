@@ -88,7 +88,7 @@ end Layer
 end
 
 theorem Layer.readout_eq_updateBelief [ExpField K] {L : Layer K n d r} {u : Vec K 2}
-    (weight : L.weight = Expected.weight) (bias : L.bias = Expected.bias)
+    (weight : L.weight = fun _ => 1) (bias : L.bias = 0)
     (range : ∀ s, InRange (u s)) : L.readout u = updateBelief (u 0) (u 1) := by
   rw [readout, weight, bias, clamp_of_inRange (range 0), clamp_of_inRange (range 1)]
   exact ffn_one_one_zero (range 0).uncertain (range 1).uncertain

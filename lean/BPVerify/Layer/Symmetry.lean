@@ -60,6 +60,7 @@ end
 
 variable [ExpField K] (L : Layer K n d r) (N : Normaliser K n) (x : Input K n) (i : Fin n)
 
+/-- A change of basis of the residual stream leaves the output as it is. -/
 theorem output_changeBasis {T S : Matrix K d d} (inverse : ∀ v, mulVec S (mulVec T v) = v) :
     (L.changeBasis T S).output N x i = L.output N x i := by
   have attention : (L.changeBasis T S).attention N x i = L.attention N x i := by
@@ -70,6 +71,7 @@ theorem output_changeBasis {T S : Matrix K d d} (inverse : ∀ v, mulVec S (mulV
   simp only [attention, slot_eq_sum, embed_changeBasis]
   simp only [changeBasis, ← dot_mulVec, mulVec_matMul, inverse]
 
+/-- Q → AQ with K → BK, where AᵀB = 1, leaves the output as it is. -/
 theorem output_changeHeadBasis {A B : Fin 2 → Matrix K r r}
     (dual : ∀ h u v, dot (mulVec (A h) u) (mulVec (B h) v) = dot u v) :
     (L.changeHeadBasis A B).output N x i = L.output N x i := by
@@ -78,6 +80,7 @@ theorem output_changeHeadBasis {A B : Fin 2 → Matrix K r r}
   simp only [score, changeHeadBasis, mulVec_matMul, dual]
   rfl
 
+/-- Reading 1 − u from a slot, with the opposite weight, leaves the output as it is. -/
 theorem output_complement (s : Fin 2) : (L.complement s).output N x i = L.output N x i := by
   rw [output, show (L.complement s).attention N x i = L.attention N x i from rfl]
   simp only [output, readout, slot_complement, ffn]
@@ -85,11 +88,13 @@ theorem output_complement (s : Fin 2) : (L.complement s).output N x i = L.output
   rcases fin_two s with rfl | rfl <;>
     simp [complement, clamp_one_sub, logit_one_sub (clamp_uncertain _)] <;> grind
 
+/-- Exchanging the heads leaves the output as it is. -/
 theorem output_swapHeads : L.swapHeads.output N x i = L.output N x i := by
   refine congrArg L.readout (funext fun s => ?_)
   simp only [slot_eq_sum, sum_fin_two]
   exact congrArg (_ + · + _) (Lean.Grind.Semiring.add_comm _ _)
 
+/-- Exchanging the slots leaves the output as it is. -/
 theorem output_swapSlots : L.swapSlots.output N x i = L.output N x i :=
   congrArg (fun z => sigmoid (z + L.bias)) (Lean.Grind.Semiring.add_comm _ _)
 

@@ -19,17 +19,18 @@ def tangentTable : Nat := literal% tangents
 
 theorem tangentTable_tabulates : ∀ i < 768, Tabulates tangentTable i := by
   have rows : ∀ row < 24, ∀ i < 32, Tabulates tangentTable (32 * row + i) := by
-    repeat refine forall_lt_succ (by decide +kernel) ?_
-    exact fun _ none => absurd none (Nat.not_lt_zero _)
+    each_by_kernel "the kernel rejects a tangent"
   exact fun i lt => Nat.div_add_mod i 32 ▸ rows (i / 32) (by omega) (i % 32) (by omega)
 
-/-- `certify_looped H n` has the kernel check the hints `H`, on a network of `n` tables. -/
+/-- `certify_looped H n` has the kernel check the hints `H`, on a network of `n` tables. It stops at
+the first check that fails. -/
 scoped macro "certify_looped " H:ident count:num : tactic => `(tactic| (
-  refine within_of_hints tangentTable_tabulates $H $count _ _ (by decide +kernel) ?model ?graph
-    ?bounded ?tables
-  case bounded => decide +kernel
-  case model | graph => decide +kernel
-  repeat refine forall_lt_succ (by decide +kernel) ?_
-  exact fun _ none => absurd none (Nat.not_lt_zero _)))
+  refine within_of_hints tangentTable_tabulates $H $count _ _ ?counted ?model ?graph ?bounded
+    ?tables
+  case' counted => by_kernel "the network has more tables than the certificate counts"
+  case' bounded => by_kernel "the checker's bound is above the tolerance"
+  case' model => by_kernel "the kernel rejects the model's weights"
+  case' graph => by_kernel "the kernel rejects the network's shape"
+  each_by_kernel "the kernel rejects the step of a table"))
 
 end BPVerify.Looped

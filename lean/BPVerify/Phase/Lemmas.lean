@@ -116,6 +116,8 @@ theorem norm_sub_turn_le {z : State K d} {δ size : K} (nonneg : 0 ≤ δ)
   exact mul_le_mul close (abs_le.mp (abs_overlap_le_of small small)).2
     (born_nonneg (fun _ : Fin 1 => ⟨1 - u.re, -u.im⟩) 0) (overlap_self_nonneg z)
 
+/-- The sigmoid has the derivative σ(1 − σ) everywhere. That is a polynomial in σ, so it can be
+differentiated again. -/
 theorem hasDeriv_sigmoid (s : K) : HasDeriv sigmoid (sigmoid s * (1 - sigmoid s)) s := by
   have pos : 0 < 1 + exp (-s) := by have := exp_pos (-s); grind
   refine hasDeriv_of_eq ((HasDeriv.const 1 s).div

@@ -72,8 +72,10 @@ theorem floor_weight_between (nonneg : ∀ a row, 0 ≤ G.table a row)
     clear nonneg scaled low
     grind
 
-theorem Proper.abs_floor_marginal_sub_le (proper : G.Proper) (scaled : ∀ a row, G.table a row ≤ 1)
-    (pos : 0 < δ) (small : δ ≤ 1) (v : Fin V) (s : Nat) :
+/-- Zeros: with tables scaled to at most 1, raising every smaller entry to δ moves each marginal by
+at most δ times the number of joint assignments, over the partition function. -/
+theorem _root_.BPVerify.floor_marginal_error (proper : G.Proper)
+    (scaled : ∀ a row, G.table a row ≤ 1) (pos : 0 < δ) (small : δ ≤ 1) (v : Fin V) (s : Nat) :
     |(G.floor δ).marginal v s - G.marginal v s| ≤ floorError δ G.joint.length G.partition := by
   have between := floor_weight_between proper.table_nonneg scaled pos small
   have share {w : Assignment V → K} (nonneg : ∀ x, 0 ≤ w x) :

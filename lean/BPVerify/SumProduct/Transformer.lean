@@ -1,3 +1,4 @@
+import BPVerify.Attention.Defs
 import BPVerify.SumProduct.Defs
 
 /-!
@@ -11,11 +12,6 @@ and its query holds the logarithms of the incoming messages.
 namespace BPVerify
 
 variable {K : Type} [ExpField K] {V F : Nat}
-
-/-- Softmax over the `live` items of a list. The others are masked, and get no weight. -/
-def maskedSoftmax {ι : Type} (items : List ι) (live : ι → Prop) [DecidablePred live]
-    (score : ι → K) (i : ι) : K :=
-  (if live i then exp (score i) else 0) / ∑ k ∈ items, if live k then exp (score k) else 0
 
 /-- Entry `s` of the one-hot code of `state`. -/
 def oneHot (state s : Nat) : K := if state = s then 1 else 0

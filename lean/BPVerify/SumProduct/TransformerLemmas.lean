@@ -1,4 +1,4 @@
-import BPVerify.Algebra.ExpLog
+import BPVerify.Attention.Lemmas
 import BPVerify.SumProduct.Messages
 import BPVerify.SumProduct.Transformer
 
@@ -39,7 +39,10 @@ private theorem masked_exp_headScore (entry : 0 ≤ G.entry a row) (nonneg : ∀
     split <;> simp
   · rw [if_neg (pos ·.1), Std.le_antisymm (Std.not_lt.mp pos) entry, zero_mul]
 
-theorem factorHead_eq (proper : G.Proper) (nonneg : ∀ a u s, 0 ≤ ν a u s) :
+/-- One softmax head over the rows of a factor's table is exactly that factor's sum-product
+message. A row's score is log f plus the logs of the incoming messages, rows with a zero are
+masked, and a row's value is the one-hot state of the receiving variable. -/
+theorem _root_.BPVerify.factorHead_eq_message (proper : G.Proper) (nonneg : ∀ a u s, 0 ≤ ν a u s) :
     G.factorHead ν = G.toVariable ν := by
   funext a v s
   have weights (row) := masked_exp_headScore (G := G) (v := v) (row := row)
@@ -50,13 +53,13 @@ theorem factorHead_eq (proper : G.Proper) (nonneg : ∀ a u s, 0 ≤ ν a u s) :
     · exact (mem_assignments.mp mem).2 v inScope ▸ proper.states_pos v
   rw [toVariable, normalise, sum_by_state valid, sum_div]
   refine sum_congr fun row mem => ?_
-  rw [maskedSoftmax, weights row mem, sum_congr weights, oneHot]
+  rw [maskedSoftmax_eq, weights row mem, sum_congr weights, oneHot]
   split <;> simp
 
 theorem variableUnit_eq (nonneg : ∀ a s, 0 ≤ μ a v s) (factors : List (Fin F)) :
     G.variableUnit μ factors v = normalise (G.states v) fun s => ∏ a ∈ factors, μ a v s := by
   funext s
-  show _ / _ = _ / _
+  rw [variableUnit, maskedSoftmax_eq, normalise]
   congr 1
   · exact masked_exp_sum_log fun a _ => nonneg a s
   · exact sum_congr fun t _ => masked_exp_sum_log fun a _ => nonneg a t
@@ -67,7 +70,7 @@ theorem blocks_eq (proper : G.Proper) (t : Nat) : G.blocks t = G.messages t := b
   | succ t ih =>
     have nonneg := proper.messages_nonneg t
     simp only [blocks, ih, variableUnit_eq fun a => nonneg a _]
-    exact factorHead_eq proper (toFactor_nonneg nonneg)
+    exact factorHead_eq_message proper (toFactor_nonneg nonneg)
 
 end FactorGraph
 end BPVerify

@@ -5,28 +5,28 @@ import BPVerify.Layer.ConstructionLemmas
 
 namespace BPVerify
 
-variable {K : Type} {n : Nat}
+variable {K : Type}
 
-/-- Gathering is AND as a condition on the inputs: when the update runs, the stream holds both
-beliefs at once, and neither belief alone determines the result. -/
+attribute [proves "bp.attention_and"] gather_holds_both
+
+/-- Both are needed: the first belief alone does not determine the update. Nor does the second, as
+the update is commutative. -/
 @[proves "bp.attention_and"]
-theorem gather_holds_both [OrderedField K] {β : K} (pos : 0 < β) (x : Input K n) (i : Fin n) :
-    (construction n β).slot ((construction n β).attention hardmax x i) x i = x.pointed i ∧
-      ∀ f : K → K, (¬ ∀ a b, InRange a → InRange b → f a = updateBelief a b) ∧
-        ¬ ∀ a b, InRange a → InRange b → f b = updateBelief a b := by
-  refine ⟨Construction.slot_hardmax β x i pos, fun f => ?_⟩
-  have first : ¬ ∀ a b, InRange a → InRange b → f a = updateBelief a b := fun h => by
-    have := (h _ _ inRange_half inRange_half).symm.trans (h _ _ inRange_half inRange_high)
-    rw [updateBelief_half_right, updateBelief_swap, updateBelief_half_right, beliefHigh] at this
-    clear h
-    grind
-  exact ⟨first, fun h => first fun a b ha hb => updateBelief_swap b a ▸ h b a hb ha⟩
+theorem not_updateBelief_of_one [OrderedField K] (f : K → K) :
+    ¬ ∀ a b, InRange a → InRange b → f a = updateBelief a b := fun h => by
+  have := (h _ _ inRange_half inRange_half).symm.trans (h _ _ inRange_half inRange_high)
+  rw [updateBelief_half, updateBelief_comm, updateBelief_half, beliefHigh] at this
+  clear h
+  grind
 
-/-- updateBelief(½, ½) is ½, while OR gives ¾ and AND gives ¼. -/
+/-- updateBelief is not the probability of OR: at (½, ½) it gives ½, and OR gives ¾. -/
 @[refutes "bp.ffn_or"]
-theorem not_updateBelief_is_or [OrderedField K] : updateBelief (1 / 2 : K) (1 / 2) = 1 / 2 ∧
-    orBelief (1 / 2 : K) (1 / 2) = 3 / 4 ∧ andBelief (1 / 2 : K) (1 / 2) = 1 / 4 :=
-  ⟨updateBelief_half_right _, by rw [orBelief]; grind, by rw [andBelief]; grind⟩
+theorem not_updateBelief_is_or [OrderedField K] :
+    ¬ ∀ a b : K, InRange a → InRange b → updateBelief a b = orBelief a b := fun h => by
+  have := h _ _ inRange_half inRange_half
+  rw [updateBelief_half, orBelief] at this
+  clear h
+  grind
 
 variable [ExpField K]
 

@@ -1,7 +1,6 @@
 import BPVerify.Belief.Sigmoid
 import BPVerify.Born.Lemmas
 import BPVerify.Export.Tag
-import BPVerify.SumProduct.Transformer
 
 /-! # Softmax and the Born rule -/
 
@@ -40,88 +39,82 @@ theorem trace_density_projector (ψ : State K n) (k : Fin n) :
 in the mean, the values weighted by p. -/
 @[proves "born.sampling"]
 theorem sampled_unbiased (h : IsDistribution p) (some : 0 < shots) (value : Vec K n) :
-    expected p shots (fun draws => dot (frequency shots draws) value) = dot p value := by
+    expectation (List.finRange n) (.replicate shots p)
+      (fun draws => dot (frequency shots draws) value) = dot p value := by
   simp only [dot_frequency]
-  rw [expected_mul, expected_sum h, ← mul_assoc, div_mul_cancel 1 (natCast_pos some), one_mul]
+  rw [expectation_mul, expectation_shots_sum h, ← mul_assoc, div_mul_cancel 1 (natCast_pos some),
+    one_mul]
 
 /-- The mean squared error of a frequency from N draws is p(1 − p)/N, so its root falls as 1/√N. -/
 @[proves "born.shot_error"]
 theorem frequency_variance (h : IsDistribution p) (some : 0 < shots) (j : Fin n) :
-    expected p shots (fun draws => (frequency shots draws j - p j) * (frequency shots draws j - p j))
-      = shotVariance (p j) shots := by
-  have total := expected_square (shots := shots) h fun i => if i = j then 1 else 0
+    expectation (List.finRange n) (.replicate shots p)
+      (fun draws => (frequency shots draws j - p j) * (frequency shots draws j - p j)) =
+      shotVariance (p j) shots := by
+  have total := expectation_shots_square (shots := shots) h fun i => if i = j then 1 else 0
   have square (i : Fin n) : (if i = j then 1 else 0) * (if i = j then 1 else 0) =
       if i = j then (1 : K) else 0 := by split <;> simp
   simp only [square, dot_indicator] at total
   have inverse := Lean.Grind.Field.mul_inv_cancel (Std.ne_of_lt (natCast_pos (K := K) some)).symm
   simp only [shotVariance, frequency, Lean.Grind.Field.div_eq_mul_inv]
   generalize (shots : K)⁻¹ = r at inverse ⊢
-  rw [expected_congr (g := fun d => r * r * (((∑ i ∈ d, if i = j then 1 else 0) - shots * p j) *
+  rw [expectation_congr (g := fun d => r * r * (((∑ i ∈ d, if i = j then 1 else 0) - shots * p j) *
     ((∑ i ∈ d, if i = j then 1 else 0) - shots * p j))) fun _ => by clear total; grobner,
-    expected_mul, total]
+    expectation_mul, total]
   clear total
   grobner
 
-/-- Adding α > 0 to each count gives a distribution in which every outcome, seen or not, has
-probability at least α/(N + nα) > 0. So logarithms and the KL divergence stay finite. -/
+private theorem smoothed_total_pos {count : Vec K n} (nonneg : ∀ i, 0 ≤ count i) {α : K}
+    (pos : 0 < α) (j : Fin n) : 0 < (∑ k, count k) + n * α := by
+  have := sum_nonneg (l := List.finRange n) fun i _ => nonneg i
+  have := mul_pos (natCast_pos (K := K) j.pos) pos
+  grind
+
+/-- After α > 0 is added to each count, every outcome, seen or not, has positive probability. So
+logarithms and the KL divergence stay finite. -/
 @[proves "born.smoothing"]
-theorem smoothed_pos {count : Vec K n} (nonneg : ∀ i, 0 ≤ count i) {α : K} (pos : 0 < α) (j : Fin n) :
-    IsDistribution (fun i => smoothed (count i) (∑ k, count k) n α) ∧
-      0 < smoothed 0 (∑ k, count k) n α ∧
-      smoothed 0 (∑ k, count k) n α ≤ smoothed (count j) (∑ k, count k) n α := by
-  have bottom : 0 < (∑ k, count k) + n * α := by
-    have := sum_nonneg (l := List.finRange n) fun i _ => nonneg i
-    have := mul_pos (natCast_pos (K := K) j.pos) pos
-    grind
-  simp only [smoothed, zero_add]
-  refine ⟨⟨fun i => div_nonneg (by have := nonneg i; grind) bottom, ?_⟩, div_pos pos bottom, ?_⟩
-  · rw [← sum_div, sum_add, sum_const, List.length_finRange, div_eq_iff bottom, one_mul]
-  · rw [div_le_iff bottom, div_mul_cancel _ bottom]
-    have := nonneg j
-    grind
+theorem smoothed_pos {count : Vec K n} (nonneg : ∀ i, 0 ≤ count i) {α : K} (pos : 0 < α)
+    (j : Fin n) : 0 < smoothed (count j) (∑ k, count k) n α :=
+  div_pos (by have := nonneg j; grind) (smoothed_total_pos nonneg pos j)
+
+/-- The smoothed frequencies are a distribution. -/
+@[proves "born.smoothing"]
+theorem isDistribution_smoothed {count : Vec K n} (nonneg : ∀ i, 0 ≤ count i) {α : K} (pos : 0 < α)
+    (j : Fin n) : IsDistribution fun i => smoothed (count i) (∑ k, count k) n α := by
+  refine ⟨fun i => Std.le_of_lt (smoothed_pos nonneg pos i), ?_⟩
+  simp only [smoothed]
+  rw [← sum_div, sum_add, sum_const, List.length_finRange,
+    div_eq_iff (smoothed_total_pos nonneg pos j), one_mul]
 
 end
 
 variable {K : Type} [ExpField K] {n shots : Nat} {phase : State K n} {T : K}
 
-/-- Softmax of one or more scores is positive and sums to one. -/
-@[proves "born.simplex", proves "head.simplex"]
-theorem softmax_simplex (score : Vec K n) (j : Fin n) :
-    IsDistribution (softmax score) ∧ 0 < softmax score j ∧ softmax score j ≤ 1 :=
-  ⟨isDistribution_softmax score j, softmax_pos score j, (isDistribution_softmax score j).le_one j⟩
+attribute [proves "born.simplex", proves "head.simplex"] isDistribution_softmax
+attribute [proves "born.shift"] softmax_add_const
 
-/-- softmax(z + c) = softmax(z). -/
-@[proves "born.shift"]
-theorem softmax_shift (score : Vec K n) (c : K) :
-    softmax (fun j => score j + c) = softmax score := softmax_add_const score c
-
-/-- The state with amplitudes √softmax(z), under any phases, has Born probabilities softmax(z), and
-norm one. -/
+/-- The state with amplitudes √softmax(z), under any phases, has Born probabilities softmax(z). So
+its squared norm, which is their sum, is one. -/
 @[proves "born.exact"]
-theorem born_softmax (score : Vec K n) (unit : ∀ i, (phase i).IsPhase) (j : Fin n) :
-    born (encode (softmax score) phase) = softmax score ∧
-      ∑ i, born (encode (softmax score) phase) i = 1 := by
-  have simplex := isDistribution_softmax score j
-  rw [born_encode simplex.nonneg unit]
-  exact ⟨rfl, simplex.total⟩
+theorem born_softmax (score : Vec K n) (unit : ∀ i, (phase i).IsPhase) :
+    born (encode (softmax score) phase) = softmax score :=
+  born_encode (fun j => Std.le_of_lt (softmax_pos score j)) unit
 
-/-- If a mask leaves some position live, the masked softmax is a distribution, it is the Born
-distribution of its state, and masked positions have amplitude zero. -/
+/-- If a mask leaves some position live, the masked softmax is the Born distribution of its
+state. -/
 @[proves "born.mask"]
 theorem born_masked (score : Vec K n) (live : Fin n → Prop) [DecidablePred live] {k : Fin n}
     (some : live k) (unit : ∀ i, (phase i).IsPhase) :
     let p := maskedSoftmax (List.finRange n) live score
-    IsDistribution p ∧ born (encode p phase) = p ∧ ∀ j, ¬ live j → encode p phase j = .ofReal 0 := by
-  have nonneg (i : Fin n) : 0 ≤ if live i then exp (score i) else 0 := by
-    split
-    · exact exp_nonneg _
-    · exact Std.le_refl _
-  have pos := sum_pos (fun i _ => nonneg i) (List.mem_finRange k) (by simpa [some] using exp_pos _)
-  refine ⟨⟨fun i => div_nonneg (nonneg i) pos, ?_⟩,
-    born_encode (fun i => div_nonneg (nonneg i) pos) unit, fun j masked => ?_⟩
-  · simp only [maskedSoftmax]
-    rw [← sum_div, div_eq_iff pos, one_mul]
-  · simp [encode, maskedSoftmax, masked, sqrt, Std.lt_irrefl, Amplitude.mul, Amplitude.ofReal]
+    born (encode p phase) = p :=
+  born_encode (isDistribution_maskedSoftmax score live some).nonneg unit
+
+/-- A masked position has amplitude zero. -/
+@[proves "born.mask"]
+theorem encode_masked (score : Vec K n) (live : Fin n → Prop) [DecidablePred live] {j : Fin n}
+    (masked : ¬ live j) :
+    encode (maskedSoftmax (List.finRange n) live score) phase j = .ofReal 0 := by
+  simp [encode, maskedSoftmax, masked, sqrt, Std.lt_irrefl, Amplitude.mul, Amplitude.ofReal]
 
 /-- A vector with a non-zero entry, divided by its norm, is a state of norm one. -/
 @[proves "born.amplitude_encoding"]
@@ -162,24 +155,57 @@ theorem softmax_hot {score : Vec K n} {spread : K} (close : ∀ j k, score j - s
   clear near close
   grind
 
-/-- Two tied scores each keep weight ½ at every temperature, so softmax does not tend to a one-hot
-vector. -/
-@[refutes "born.temperature_low"]
+/-- Where scores tie there is no one largest. Two tied scores each keep weight ½ at every
+temperature. -/
+@[qualifies "born.temperature_low"]
 theorem not_one_hot_of_tie (z T : K) (j : Fin 2) : softmax (tempered T fun _ => z) j = 1 / 2 := by
   have pos := exp_pos (z / T)
-  simp only [softmax, tempered, sum_fin_two]
+  simp only [softmax_eq, tempered, sum_fin_two]
   generalize exp (z / T) = w at pos ⊢
   grind
 
 /-- If one score leads all others by Δ, the others together have weight at most (n − 1)·exp(−Δ/T)
 at temperature T. -/
-@[corrects "born.temperature_low"]
 theorem softmax_cold {score : Vec K n} {top : Fin n} {gap : K} (h : Peaks score top gap)
     (pos : 0 < T) : 1 - softmax (tempered T score) top ≤ coldBound (n : K) gap T :=
   one_sub_softmax_le fun j ne => by
     rw [tempered, tempered, le_div_iff pos, Lean.Grind.Semiring.right_distrib, div_mul_cancel _ pos,
       div_mul_cancel _ pos]
     exact h j ne
+
+/-- For any scores, ties included: as the temperature falls to zero, so does the weight of each
+token that another outscores. -/
+@[proves "born.temperature_low"]
+theorem softmax_cold_of_lt {score : Vec K n} {j k : Fin n} (below : score j < score k)
+    (pos : 0 < T) : softmax (tempered T score) j ≤ T / (score k - score j) := by
+  have gap : 0 < score k - score j := by grind
+  refine Std.le_trans (softmax_le_exp_sub _ j k) ?_
+  have tangent := mul_le_mul_of_nonneg_right
+    (exp_mul_one_sub_le (score j / T - score k / T)) (Std.le_of_lt pos)
+  have small := mul_pos (exp_pos (score j / T - score k / T)) pos
+  have first := div_mul_cancel (score j) pos
+  have second := div_mul_cancel (score k) pos
+  rw [le_div_iff gap, tempered, tempered]
+  generalize exp (score j / T - score k / T) = w at *
+  generalize score j / T = a, score k / T = b at *
+  rw [show w * (1 - (a - b)) * T = w * T + w * (b * T - a * T) by grobner, first, second] at tangent
+  clear first second
+  grind
+
+/-- So if one score is the largest, its weight tends to one: it lacks at most a constant times the
+temperature. -/
+@[proves "born.temperature_low"]
+theorem softmax_tends_one_hot {score : Vec K n} {top : Fin n}
+    (largest : ∀ j, j ≠ top → score j < score top) :
+    ∃ C : K, ∀ T, 0 < T → 1 - softmax (tempered T score) top ≤ C * T := by
+  refine ⟨∑ j, if j = top then 0 else 1 / (score top - score j), fun T pos => ?_⟩
+  have rest := (isDistribution_softmax (tempered T score) top).dot_ite top 0 1
+  rw [zero_add, sub_zero, mul_one] at rest
+  rw [← rest, sum_mul]
+  refine sum_le_sum fun j _ => ?_
+  by_cases same : j = top
+  · simp [same, Std.le_refl]
+  · simpa [same, Lean.Grind.Field.div_mul] using softmax_cold_of_lt (largest j same) pos
 
 /-- Softmax of two scores is the sigmoid of their difference. -/
 theorem softmax_two (score : Vec K 2) : softmax score 0 = sigmoid (score 0 - score 1) := by
@@ -222,23 +248,26 @@ theorem interference : ∃ ψ φ : State K 2, born ψ = (fun _ => 1 / 2) ∧ bor
 
 open Derive in
 /-- One measurement passes no gradient: drawn by comparing a uniform number u with its probability,
-the outcome has slope 0 in the score wherever it does not jump. The mean of sampled attention has
-the slope of matrix attention, Σⱼ pⱼ(δⱼₖ − pₖ)·vⱼ in score k. -/
+the outcome has slope 0 in the score wherever it does not jump. -/
+@[proves "born.gradients"]
+theorem measurement_slope (score : Vec K n) (k : Fin n) {u : K} (ne : u ≠ softmax score k) :
+    HasDeriv (fun t => if u < softmax (nudge score k t) k then (1 : K) else 0) 0 0 := by
+  have near := (hasDeriv_softmax score k k).tends |u - softmax score k| (by grind)
+  refine (Tends.const 0).congr (near.mono fun t _ close => ?_) rfl
+  simp only [nudge_zero] at close ⊢
+  have same : u < softmax (nudge score k t) k ↔ u < softmax score k := by clear near; grind
+  simp only [same, Lean.Grind.AddCommGroup.sub_self, zero_div]
+
+open Derive in
+/-- The mean of sampled attention has the slope of matrix attention, Σⱼ pⱼ(δⱼₖ − pₖ)·vⱼ in score
+k. -/
 @[proves "born.gradients"]
 theorem sampled_slope (score value : Vec K n) (k : Fin n) (some : 0 < shots) :
-    (∀ u, u ≠ softmax score k →
-      HasDeriv (fun t => if u < softmax (nudge score k t) k then (1 : K) else 0) 0 0) ∧
-    HasDeriv (fun t => expected (softmax (nudge score k t)) shots
+    HasDeriv (fun t => expectation (List.finRange n) (.replicate shots (softmax (nudge score k t)))
         fun draws => dot (frequency shots draws) value)
       (∑ j, softmax score j * (single k 1 j - softmax score k) * value j) 0 := by
-  refine ⟨fun u ne => ?_, ?_⟩
-  · have near := (hasDeriv_softmax score k k).tends |u - softmax score k| (by grind)
-    refine (Tends.const 0).congr (near.mono fun t _ close => ?_) rfl
-    simp only [nudge_zero] at close ⊢
-    have same : u < softmax (nudge score k t) k ↔ u < softmax score k := by clear near; grind
-    simp only [same, Lean.Grind.AddCommGroup.sub_self, zero_div]
-  · simp only [sampled_unbiased (isDistribution_softmax _ k) some]
-    exact hasDeriv_sum _ fun j =>
-      hasDeriv_of_eq ((hasDeriv_softmax score k j).mul (.const (value j) 0)) (by simp)
+  simp only [sampled_unbiased (isDistribution_softmax _ k) some]
+  exact hasDeriv_sum _ fun j =>
+    hasDeriv_of_eq ((hasDeriv_softmax score k j).mul (.const (value j) 0)) (by simp)
 
 end BPVerify.Born

@@ -10,35 +10,25 @@ variable {K : Type} {n : Nat}
 section
 variable [OrderedField K] {β : K}
 
-/-- crossProject(s, t) applied to a vector v has v[s] in dimension t and zero elsewhere. -/
-@[proves "bp.cross_project"]
-theorem crossProject_moves {d : Nat} (source target k : Fin d) (v : Vec K d) :
-    mulVec (crossProject source target) v k = if k = target then v source else 0 := by
-  rw [mulVec_crossProject, single]
+attribute [proves "bp.cross_project"] mulVec_crossProject
 
-/-- With the rank-2 score β(2pj − j²), each head's score peaks at the token p that it points to,
-by at least β, for any number of tokens. -/
-@[corrects "bp.rank_one_routing", corrects "bp.uniqueness_routing"]
-theorem construction_peaks (nonneg : 0 ≤ β) (x : Input K n) (i : Fin n) (h : Fin 2) :
-    Peaks ((construction n β).score x i h) (x.pointer i h) (β * Expected.gap) := by
-  rw [Expected.gap, mul_one]
-  exact Construction.peaks β x i nonneg h
+attribute [corrects "bp.rank_one_routing", corrects "bp.uniqueness_routing"] construction_peaks
 
 /-- Under hardmax, each head of the construction attends to the token that it points to, and to
 no other. -/
-@[corrects "bp.softmax_exact"]
+@[proves_part "bp.softmax_exact"]
 theorem construction_routes (pos : 0 < β) (x : Input K n) (i : Fin n) (h : Fin 2) :
-    (construction n β).attention hardmax x i h = single (x.pointer i h) Expected.target :=
-  congrFun (Construction.attention_hardmax β x i pos) h
+    (construction n β).attention hardmax x i h = single (x.pointer i h) 1 :=
+  hardmax_of_peaks (construction_peaks (Std.le_of_lt pos) x i h) pos
 
 /-- Each slot of the construction holds its own head's belief and nothing else. -/
 theorem construction_transports (β : K) (s : Fin 2) :
-    (construction n β).gain s s = Expected.gain ∧
-      (∀ h, h ≠ s → (construction n β).gain s h = Expected.cross) ∧
-      (construction n β).selfGain s = Expected.cross ∧
-      ∀ a wiring i, (construction n β).offset a wiring i s = Expected.offset := by
+    (construction n β).gain s s = 1 ∧
+      (∀ h, h ≠ s → (construction n β).gain s h = 0) ∧
+      (construction n β).selfGain s = 0 ∧
+      ∀ a wiring i, (construction n β).offset a wiring i s = 0 := by
   simp +contextual [Construction.gain_eq, Construction.selfGain_eq, Layer.offset,
-    Construction.slot_eq, dot, Expected.gain, Expected.cross, Expected.offset]
+    Construction.slot_eq, dot]
 
 end
 
@@ -49,11 +39,11 @@ beliefs pointed to, for any number of tokens, any wiring and all beliefs in [1/2
 @[proves "bp.gather_update"]
 theorem construction_hardmax_exact (pos : 0 < β) {x : Input K n} (valid : x.Valid) (i : Fin n) :
     (construction n β).output hardmax x i = x.reference i := by
-  rw [Layer.output, Construction.slot_hardmax β x i pos]
+  rw [Layer.output, gather_holds_both pos x i]
   exact Layer.readout_eq_updateBelief rfl rfl fun _ => valid _
 
 /-- With two or more tokens, softmax never puts all its weight on one, whatever the scores. -/
-@[refutes "bp.softmax_exact"]
+@[qualifies "bp.softmax_exact"]
 theorem not_softmax_exact (score : Vec K n) {target other : Fin n} (h : other ≠ target) :
     softmax score target < 1 := by
   have distribution := isDistribution_softmax score target
@@ -63,16 +53,11 @@ theorem not_softmax_exact (score : Vec K n) {target other : Fin n} (h : other �
       (by simpa [h] using softmax_pos score other)
   grind
 
-/-- If one of n scores leads all others by Δ, softmax puts at most (n − 1)·exp(−Δ) of its weight
-off that token. -/
-@[corrects "bp.softmax_exact"]
-theorem softmax_off_target_le {score : Vec K n} {target : Fin n} {gap : K}
-    (h : Peaks score target gap) :
-    Expected.target - softmax score target ≤ (n - 1) * exp (-gap) := one_sub_softmax_le h
+attribute [qualifies "bp.softmax_exact"] one_sub_softmax_le
 
 /-- Under softmax with sharpness β, the construction is within 10(n − 1)·exp(−β) of updateBelief,
 for any wiring and all beliefs in [1/20, 19/20]. -/
-@[corrects "bp.softmax_exact"]
+@[qualifies "bp.softmax_exact"]
 theorem construction_softmax_error (nonneg : 0 ≤ β) {x : Input K n} (valid : x.Valid) (i : Fin n) :
     |(construction n β).output softmax x i - x.reference i| ≤ softmaxError (n : K) β := by
   let gathered (h : Fin 2) := dot (softmax ((construction n β).score x i h)) x.belief
@@ -80,7 +65,7 @@ theorem construction_softmax_error (nonneg : 0 ≤ β) {x : Input K n} (valid : 
   have close (h : Fin 2) : |gathered h - x.pointed i h| ≤ 9 / 10 * ((n - 1) * exp (-β)) := by
     have spread : |gathered h - x.pointed i h| ≤ _ :=
       (isDistribution_softmax _ i).abs_dot_sub_le (x.pointer i h) valid
-    have leak := one_sub_softmax_le (Construction.peaks β x i nonneg h)
+    have leak := one_sub_softmax_le (construction_peaks nonneg x i h)
     rw [beliefLow, beliefHigh] at spread
     grind
   have slots : (construction n β).slot ((construction n β).attention softmax x i) x i = gathered :=

@@ -24,14 +24,16 @@ theorem select_rightmost_const (c : K) (i : Nat) :
     select .rightmost (fun _ => c) (i + 1) = some i :=
   select_eq_some.mpr ⟨Nat.lt_succ_self i, fun _ h => ⟨Std.le_refl c, fun _ => Nat.le_of_lt_succ h⟩⟩
 
-/-- Leftmost attention selects the first match, whatever follows it. With equal scores it stays at
-position 0. -/
+/-- Leftmost attention selects the first match, whatever follows it. -/
 @[proves "logic.leftmost_first"]
-theorem select_leftmost_first (test : Nat → Bool) (c : K) (before : j < i) :
-    (test j → (∀ k, k < j → test k = false) → pick .leftmost test i = some j) ∧
-      select .leftmost (fun _ => c) i = some 0 :=
-  ⟨fun passes first => pick_eq_some.mpr ⟨before, passes, by simp only [Side.Prefers]; grind⟩,
-    select_eq_some.mpr ⟨by omega, fun k _ => ⟨Std.le_refl c, fun _ => Nat.zero_le k⟩⟩⟩
+theorem pick_leftmost_first {test : Nat → Bool} (before : j < i) (passes : test j)
+    (first : ∀ k, k < j → test k = false) : pick .leftmost test i = some j :=
+  pick_eq_some.mpr ⟨before, passes, by simp only [Side.Prefers]; grind⟩
+
+/-- With equal scores, leftmost attention stays at position 0. -/
+@[proves "logic.leftmost_first"]
+theorem select_leftmost_const (c : K) (i : Nat) : select .leftmost (fun _ => c) (i + 1) = some 0 :=
+  select_eq_some.mpr ⟨by omega, fun k _ => ⟨Std.le_refl c, fun _ => Nat.zero_le k⟩⟩
 
 /-- Where one position scores more than all others, both rules select it. -/
 theorem select_of_peak (side : Side) (before : j < i)
@@ -70,7 +72,7 @@ theorem construction_ignores_ties {n : Nat} {β : K} (pos : 0 < β) (side : Side
     select side (fun j => if within : j < n then (construction n β).score x i h ⟨j, within⟩ else 0)
       n = some (x.pointer i h).val := by
   refine select_of_peak side (x.pointer i h).isLt fun k within other => ?_
-  have := Construction.peaks β x i (Std.le_of_lt pos) h ⟨k, within⟩ (Fin.ne_of_val_ne other)
+  have := construction_peaks (Std.le_of_lt pos) x i h ⟨k, within⟩ (Fin.ne_of_val_ne other)
   simp only [within, Fin.is_lt, dite_true, Fin.eta]
   grind
 
@@ -99,22 +101,22 @@ theorem normal_form (side : Side) (T : Transformer α V) :
       ∀ v, ∃ φ : Formula α, φ.Fits side ∧ ∀ w i, φ.holds w i ↔ T.run side w i = v :=
   T.tracked side
 
-/-- Transformers, B-RASP programs and formulas of one side say the same things. -/
-theorem three_agree (side : Side) (f : (Nat → α) → Nat → Bool) :
-    ((∃ T : Transformer α Bool, ∀ w i, T.run side w i = f w i) ↔
-      ∃ φ : Formula α, φ.Fits side ∧ ∀ w i, φ.holds w i = f w i) ∧
-    ((∃ p : Program α, p.Uses side ∧ ∀ w i, p.eval w i i = f w i) ↔
-      ∃ φ : Formula α, φ.Fits side ∧ ∀ w i, φ.holds w i = f w i) := by
-  have extract (T : Transformer α Bool) (same : ∀ w i, T.run side w i = f w i) :
+/-- Transformers and formulas of one side say the same things. -/
+theorem transformer_iff_formula (side : Side) (f : (Nat → α) → Nat → Bool) :
+    (∃ T : Transformer α Bool, ∀ w i, T.run side w i = f w i) ↔
       ∃ φ : Formula α, φ.Fits side ∧ ∀ w i, φ.holds w i = f w i :=
-    ((T.tracked side).test (· = true)).imp fun _ ⟨fits, says⟩ =>
-      ⟨fits, fun w i => Bool.eq_iff_iff.mpr (same w i ▸ says w i)⟩
-  refine ⟨⟨fun ⟨T, same⟩ => extract T same, fun ⟨_, fits, same⟩ => ?_⟩,
-    fun ⟨_, uses, same⟩ => ?_, fun ⟨φ, fits, same⟩ => ?_⟩
-  · exact (compile_correct fits).2.imp fun _ h w i => (h w i).2.trans (same w i)
-  · obtain ⟨T, runs⟩ := Program.exists_transformer uses
-    exact extract T fun w i => (runs w i).trans (same w i)
-  · exact ⟨_, Formula.uses_compile fits, fun w i => (φ.eval_compile side w i i).trans (same w i)⟩
+  ⟨fun ⟨T, same⟩ => ((T.tracked side).test (· = true)).imp fun _ ⟨fits, says⟩ =>
+      ⟨fits, fun w i => Bool.eq_iff_iff.mpr (same w i ▸ says w i)⟩,
+    fun ⟨_, fits, same⟩ => (compile_correct fits).2.imp fun _ h w i => (h w i).2.trans (same w i)⟩
+
+/-- So do B-RASP programs and formulas. -/
+theorem program_iff_formula (side : Side) (f : (Nat → α) → Nat → Bool) :
+    (∃ p : Program α, p.Uses side ∧ ∀ w i, p.eval w i i = f w i) ↔
+      ∃ φ : Formula α, φ.Fits side ∧ ∀ w i, φ.holds w i = f w i :=
+  ⟨fun ⟨_, uses, same⟩ => (transformer_iff_formula side f).mp
+      ((Program.exists_transformer uses).imp fun _ runs w i => (runs w i).trans (same w i)),
+    fun ⟨φ, fits, same⟩ =>
+      ⟨_, Formula.uses_compile fits, fun w i => (φ.eval_compile side w i i).trans (same w i)⟩⟩
 
 /-- Leftmost transformers compute exactly what formulas with once alone define, position by
 position. -/
@@ -122,7 +124,7 @@ position. -/
 theorem leftmost_iff_once (f : (Nat → α) → Nat → Bool) :
     (∃ T : Transformer α Bool, ∀ w i, T.run .leftmost w i = f w i) ↔
       ∃ φ : Formula α, φ.OnceOnly ∧ ∀ w i, φ.holds w i = f w i := by
-  simpa [Formula.Fits] using (three_agree .leftmost f).1
+  simpa [Formula.Fits] using transformer_iff_formula .leftmost f
 
 /-- Rightmost transformers compute exactly what formulas with since define, position by
 position. -/
@@ -130,7 +132,7 @@ position. -/
 theorem rightmost_iff_since (f : (Nat → α) → Nat → Bool) :
     (∃ T : Transformer α Bool, ∀ w i, T.run .rightmost w i = f w i) ↔
       ∃ φ : Formula α, ∀ w i, φ.holds w i = f w i := by
-  simpa [Formula.Fits] using (three_agree .rightmost f).1
+  simpa [Formula.Fits] using transformer_iff_formula .rightmost f
 
 end Positions
 
@@ -168,23 +170,27 @@ theorem rightmost_iff_counterFree :
 
 /-- No leftmost transformer recognises a language in which the last letter can always decide, as
 the latest write does in flip-flop. -/
+@[qualifies "logic.flip_flop"]
 theorem not_leftmost_of_last_decides {a b : β} (decides : ∀ s, L (s ++ [a]) ∧ ¬ L (s ++ [b])) :
     ¬ Recognisable .leftmost L := fun h =>
   let ⟨_, ordered, accepts⟩ := leftmost_iff_partiallyOrdered.mp h
   let ⟨s, stuck⟩ := ordered.exists_final accepts
   (decides s).2 ((stuck b).mpr ((stuck a).mp (decides s).1))
 
-/-- Given two letters, no leftmost transformer and no leftmost program can tell whether the
-previous position holds one of them. -/
+/-- Given two letters, no leftmost transformer can tell whether the previous position holds one of
+them. -/
 @[proves "logic.leftmost_no_predecessor"]
 theorem not_leftmost_predecessor {a b : β} (ne : b ≠ a) :
-    ¬ Recognisable .leftmost (·.getLast? = some a) ∧
-      ¬ ∃ p : Program (Option β), p.Uses .leftmost ∧
-        ∀ s, s.getLast? = some a ↔ atEnd (fun w i => p.eval w i i) s := by
-  have none : ¬ Recognisable .leftmost (·.getLast? = some a) :=
-    not_leftmost_of_last_decides (a := a) (b := b) (by simp [ne])
-  refine ⟨none, fun ⟨_, uses, same⟩ => none ?_⟩
-  exact (Program.exists_transformer uses).imp fun _ runs s => by simp only [same, atEnd, runs]
+    ¬ Recognisable .leftmost (·.getLast? = some a) :=
+  not_leftmost_of_last_decides (a := a) (b := b) (by simp [ne])
+
+/-- Nor can any leftmost program. -/
+@[proves "logic.leftmost_no_predecessor"]
+theorem not_leftmost_program_predecessor {a b : β} (ne : b ≠ a) :
+    ¬ ∃ p : Program (Option β), p.Uses .leftmost ∧
+      ∀ s, s.getLast? = some a ↔ atEnd (fun w i => p.eval w i i) s :=
+  fun ⟨_, uses, same⟩ => not_leftmost_predecessor ne <|
+    (Program.exists_transformer uses).imp fun _ runs s => by simp only [same, atEnd, runs]
 
 /-- Rightmost attention recognises all that leftmost does, and also the strings that end in a
 given letter, which leftmost cannot once there are two letters. -/
@@ -193,7 +199,7 @@ theorem leftmost_lt_rightmost {a b : β} (ne : b ≠ a) :
     (∀ L : Language β, Recognisable .leftmost L → Recognisable .rightmost L) ∧
       Recognisable .rightmost (·.getLast? = some a) ∧
       ¬ Recognisable .leftmost (·.getLast? = some a) := by
-  refine ⟨fun _ h => ?_, ?_, (not_leftmost_predecessor ne).1⟩
+  refine ⟨fun _ h => ?_, ?_, not_leftmost_predecessor ne⟩
   · exact recognisable_iff.mpr ((recognisable_iff.mp h).imp fun _ h => ⟨nofun, h.2⟩)
   · refine ⟨.layer (.embed id) (fun _ _ => 0) fun _ previous => previous = some (some a),
       fun s => ?_⟩

@@ -19,7 +19,9 @@ theorem attend_turn (unit : u.IsPhase) (w : Normaliser K n) (h : Head K n d) (x 
   simp only [attend, total, contribution, score_turn unit, project_turn, smul_turn]
   exact total_mul u _
 
-/-- So does a stack of such layers, of any depth. -/
+/-- A stack of attention layers with no biases commutes with a global phase, at any depth. This
+holds for softmax, a gate, and any other rule that gives real weights, so it tells none apart. -/
+@[qualifies "phase.level_one", qualifies "phase.softmax_incompatible"]
 theorem stack_turn (unit : u.IsPhase) (w : Normaliser K n) (heads : List (Head K n d))
     (x : Tokens K n d) :
     stack w heads (fun j => turn u (x j)) = fun i => turn u (stack w heads x i) := by
@@ -40,21 +42,11 @@ theorem bias_eq_zero_of_commutes {out bias : State K d}
   ext <;> grind
 
 /-- With element-independent weights, what token j adds at token i depends on those two alone. -/
-@[proves "phase.independent"]
+@[proves "phase.independent", proves_part "phase.level_one"]
 theorem contribution_independent (independent : Independent w) (h : Head K n d) {i j : Fin n}
     (query : x i = y i) (key : x j = y j) : contribution w h x i j = contribution w h y i j := by
   rw [contribution, contribution, key,
     independent (score h x i) (score h y i) j (by simp only [score, query, key])]
-
-/-- Under C1 and C4, and if its projections have no biases, attention commutes with a global phase,
-and what one token adds at another depends on no third. The phases of tokens relative to each other
-can still change. -/
-@[proves "phase.level_one"]
-theorem level_one (independent : Independent w) (h : Head K n d) (x : Tokens K n d) :
-    (∀ u : Amplitude K, u.IsPhase →
-      attend w h (fun j => turn u (x j)) = fun i => turn u (attend w h x i)) ∧
-    ∀ y i j, x i = y i → x j = y j → contribution w h x i j = contribution w h y i j :=
-  ⟨fun _ unit => attend_turn unit w h x, fun _ _ _ => contribution_independent independent h⟩
 
 /-- Raising one score strictly lowers the softmax weight of every other token. -/
 @[proves "phase.softmax_competes"]
@@ -68,43 +60,42 @@ theorem softmax_competes (s : Vec K n) {j k : Fin n} (ne : j ≠ k) {t : K} (pos
       by_cases same : i = k <;> simp [nudge, single, same] <;> grind)
     grind
   rw [sum_sub] at more
-  rw [← Std.not_le, softmax, softmax, own, div_le_div_iff (sum_exp_pos _ j) (sum_exp_pos _ j)]
+  rw [← Std.not_le, softmax_eq, softmax_eq, own, div_le_div_iff (sum_exp_pos _ j) (sum_exp_pos _ j)]
   have := mul_pos (exp_pos (s j)) more
   grind
 
-/-- Softmax attention commutes with a global phase, at any depth, just as gated attention does. -/
-@[refutes "phase.softmax_incompatible"]
-theorem softmax_turn (unit : u.IsPhase) (heads : List (Head K n d)) (x : Tokens K n d) :
-    stack softmax heads (fun j => turn u (x j)) = fun i => turn u (stack softmax heads x i) :=
-  stack_turn unit softmax heads x
-
-/-- What softmax lacks is element independence, C4, as soon as there are two tokens. -/
-@[corrects "phase.softmax_incompatible"]
+/-- Softmax lacks element independence, C4, as soon as there are two tokens. -/
+@[proves_part "phase.gate_violations", qualifies "phase.softmax_incompatible"]
 theorem not_independent_softmax {j k : Fin n} (ne : j ≠ k) :
     ¬ Independent (softmax : Normaliser K n) := fun independent => by
   have lower := softmax_competes (fun _ => (0 : K)) ne (show (0 : K) < 1 by grind)
   exact Std.ne_of_lt lower (independent _ _ j (by simp [nudge, single, ne]))
 
-/-- The sigmoid is real and lies between 0 and 1. Its derivative σ(1 − σ) is positive, and is a
-polynomial in σ, so it can be differentiated again. It sees one score at a time. -/
+attribute [proves "phase.sigmoid_conditions"] sigmoid_uncertain hasDeriv_sigmoid
+
+/-- The sigmoid's derivative is positive everywhere. -/
 @[proves "phase.sigmoid_conditions"]
-theorem sigmoid_conditions (s : K) :
-    (0 < sigmoid s ∧ sigmoid s < 1) ∧ HasDeriv sigmoid (sigmoid s * (1 - sigmoid s)) s ∧
-    0 < sigmoid s * (1 - sigmoid s) ∧ Independent (gated sigmoid : Normaliser K n) :=
-  ⟨sigmoid_uncertain s, hasDeriv_sigmoid s,
-    mul_pos (sigmoid_uncertain s).1 (sigmoid_uncertain s).one_sub.1,
-    fun _ _ _ same => congrArg sigmoid same⟩
+theorem deriv_sigmoid_pos (s : K) : 0 < deriv sigmoid s := by
+  rw [(hasDeriv_sigmoid s).deriv_eq]
+  exact mul_pos (sigmoid_uncertain s).1 (sigmoid_uncertain s).one_sub.1
 
-/-- The gate σ(s + b) pools the evidence of the score with the prior σ(b), by `updateBelief`. -/
-theorem sigmoid_add (s b : K) : sigmoid (s + b) = updateBelief (sigmoid s) (sigmoid b) := by
-  rw [← ffn_one_one_zero (sigmoid_uncertain s) (sigmoid_uncertain b)]
-  simp [ffn]
+omit [ExpField K] in
+/-- Any gate, the sigmoid included, sees one score at a time, and so has C4. -/
+@[proves "phase.sigmoid_conditions"]
+theorem independent_gated (f : K → K) : Independent (gated f : Normaliser K n) :=
+  fun _ _ _ same => congrArg f same
 
-/-- A gate that is constant below a threshold has gradient zero there. -/
+/-- A gate that is zero below a threshold has gradient zero there, and so fails C3. -/
+@[proves_part "phase.gate_violations"]
 theorem hasDeriv_zero_of_threshold {t s : K} (flat : ∀ r, r < t → f r = 0) (below : s < t) :
     HasDeriv f 0 s :=
   (Tends.const 0).congr ⟨t - s, by grind, fun r _ close => by
     simp [flat s below, flat r (by grind)]⟩ rfl
+
+/-- ReLU has gradient zero at every negative score, and so fails C3. -/
+@[proves_part "phase.gate_violations"]
+theorem hasDeriv_relu_of_neg {s : K} (neg : s < 0) : HasDeriv relu 0 s :=
+  hasDeriv_zero_of_threshold (fun _ _ => by grind [relu]) neg
 
 /-- The cubic gate passes every bound, as scores range over the whole line. -/
 @[corrects "phase.cubic_range"]
@@ -117,7 +108,6 @@ theorem cubic_unbounded (bound : K) : ∃ s, bound < cubic s := by
   grind
 
 /-- On an operating range |s| ≤ r the cubic gate is bounded, by its value at r. -/
-@[refutes "phase.cubic_range"]
 theorem abs_cubic_le {s r : K} (range : |s| ≤ r) : |cubic s| ≤ cubic r := by
   have cube := abs_mul_le (abs_mul_le range range) range
   rw [cubic, cubic]
@@ -125,19 +115,16 @@ theorem abs_cubic_le {s r : K} (range : |s| ≤ r) : |cubic s| ≤ cubic r := by
   rw [abs_le] at *
   grind
 
-/-- Softmax fails C4. ReLU, and any gate that is zero below a threshold, has gradient zero there and
-fails C3. The cubic gate fails C2, if C2 is read on the whole line. -/
-@[proves "phase.gate_violations"]
-theorem gate_violations :
-    ¬ Independent (softmax : Normaliser K (n + 2)) ∧ (∀ s : K, s < 0 → HasDeriv relu 0 s) ∧
-    (∀ (f : K → K) t, (∀ r, r < t → f r = 0) → ∀ s, s < t → HasDeriv f 0 s) ∧
-    ∀ bound : K, ∃ s, bound < cubic s :=
-  ⟨not_independent_softmax (j := 0) (k := 1) (by simp),
-    fun _ => hasDeriv_zero_of_threshold fun _ _ => by grind [relu],
-    fun _ _ flat _ => hasDeriv_zero_of_threshold flat, cubic_unbounded⟩
+/-- On every input and for all weights, the cubic gate's value is bounded by one that depends on the
+head's scale and bias alone. -/
+@[refutes "phase.cubic_range", qualifies "phase.gate_violations"]
+theorem abs_cubic_score_le (nonneg : 0 ≤ h.scale) (x : Tokens K n d) (i j : Fin n) :
+    |cubic (score h x i j)| ≤ cubic (h.scale + |h.bias|) :=
+  abs_cubic_le (by have := abs_score_sub_bias_le nonneg x i j; grind)
 
 /-- If the bias starts at −log N with log N > √d, then a ReLU or clamped gate is zero with gradient
 zero at every score, for all weights and inputs. So such a head cannot begin to learn. -/
+@[qualifies "phase.relu_ablation"]
 theorem gate_shut (flat : ∀ r, r < 0 → f r = 0) (nonneg : 0 ≤ h.scale) (low : h.scale + h.bias < 0)
     (x : Tokens K n d) (i j : Fin n) : f (score h x i j) = 0 ∧ HasDeriv f 0 (score h x i j) := by
   have range := (abs_le.mp (abs_score_sub_bias_le nonneg x i j)).2
@@ -185,7 +172,7 @@ theorem phase_noise_le (valid : c.Valid) {heads : List (Head K n d)} {noise : St
 /-- C1 to C4 do not stop phase noise from growing exponentially. Give two equal tokens the phase
 errors θ and −θ. A stack of one sigmoid head, repeated, leaves the phase at 0 if θ = 0, and
 otherwise multiplies tan θ by at least (3/2)^depth. -/
-@[refutes "phase.level_two"]
+@[refutes "phase.level_two", qualifies "phase.level_one"]
 theorem phase_noise_grows (depth : Nat) {z : Amplitude K} (re : 0 < z.re) (im : 0 ≤ z.im) :
     ∃ out : Amplitude K,
       stack (gated sigmoid) (.replicate depth repelling) (mirrored z) = mirrored out ∧

@@ -64,16 +64,17 @@ theorem growing_noise : ∃ out : Amplitude Real,
   (phase_noise_grows 20 (z := ⟨1, 1⟩) pos (Std.le_of_lt pos)).imp fun _ h => ⟨h.1, h.2.2.2⟩
 
 theorem global_phase : stack softmax [repelling] (fun j => turn (noise 1) (ones j)) =
-    fun i => turn (noise 1) (stack softmax [repelling] ones i) := softmax_turn (unit 1) _ _
+    fun i => turn (noise 1) (stack softmax [repelling] ones i) := stack_turn (unit 1) _ _ _
 
 theorem independent : contribution (gated sigmoid) repelling ones 0 0 =
     contribution (gated sigmoid) repelling (pair (ones 0) (turn (noise 1) (ones 1))) 0 0 :=
-  (level_one (sigmoid_conditions 0).2.2.2 repelling ones).2 _ 0 0 rfl rfl
+  contribution_independent (independent_gated sigmoid) repelling rfl rfl
 
 theorem competes : softmax (nudge (fun _ : Fin 2 => (0 : Real)) 1 1) 0 <
     softmax (fun _ : Fin 2 => 0) 0 := softmax_competes _ (by decide) pos
 
-theorem cubic_range : |cubic (0 : Real)| ≤ cubic 1 := abs_cubic_le (by grind)
+theorem cubic_range : |cubic (score repelling ones 0 1)| ≤ cubic (1 + |1|) :=
+  abs_cubic_score_le (h := repelling) (Std.le_of_lt pos) ones 0 1
 
 theorem shut : relu (score (K := Real) { repelling with bias := -2 } ones 0 1) = 0 :=
   (gate_shut (K := Real) (h := { repelling with bias := -2 }) (f := relu)

@@ -6,21 +6,11 @@ import BPVerify.Export.Tag
 namespace BPVerify
 
 section
-variable {K : Type} [OrderedField K] {a b c : K}
+variable {K : Type} [OrderedField K] {a : K}
 
-/-- The order of the evidence does not matter: updateBelief(a, b) = updateBelief(b, a). -/
-@[proves "bp.update_comm"]
-theorem updateBelief_comm (a b : K) : updateBelief a b = updateBelief b a := updateBelief_swap a b
-
-/-- For beliefs in (0, 1), pooling three pieces of evidence gives the same in either grouping. -/
-@[proves "bp.update_assoc"]
-theorem updateBelief_assoc (ha : Uncertain a) (hb : Uncertain b) (hc : Uncertain c) :
-    updateBelief (updateBelief a b) c = updateBelief a (updateBelief b c) :=
-  updateBelief_regroup ha hb hc
-
-/-- Even odds carry no evidence: updateBelief(a, ½) = a. -/
-@[proves "bp.update_identity"]
-theorem updateBelief_half (a : K) : updateBelief a (1 / 2) = a := updateBelief_half_right a
+attribute [proves "bp.update_comm"] updateBelief_comm
+attribute [proves "bp.update_assoc"] updateBelief_assoc
+attribute [proves "bp.update_identity"] updateBelief_half
 
 /-- Opposite evidence cancels: updateBelief(a, 1 − a) = ½ for a in (0, 1). -/
 @[proves "bp.update_inverse", corrects "bp.update_certain"]
@@ -69,12 +59,7 @@ end
 
 variable {K : Type} [ExpField K] {a b : K}
 
-/-- σ maps every number into (0, 1), logit(σ(x)) = x, and σ(logit p) = p for p in (0, 1). -/
-@[proves "bp.sigmoid_logit"]
-theorem sigmoid_logit_inverse :
-    (∀ x : K, Uncertain (sigmoid x) ∧ logit (sigmoid x) = x) ∧
-      ∀ p : K, Uncertain p → sigmoid (logit p) = p :=
-  ⟨fun x => ⟨sigmoid_uncertain x, logit_sigmoid x⟩, fun _ => sigmoid_logit⟩
+attribute [proves "bp.sigmoid_logit"] sigmoid_uncertain logit_sigmoid sigmoid_logit
 
 /-- For beliefs in (0, 1), updateBelief(a, b) = σ(logit a + logit b). -/
 @[proves "bp.evidence_adds"]

@@ -65,7 +65,7 @@ theorem tree_exact : (linkedPair Real).transformer 2 1 1 = 2 / 3 :=
     Nat.one_lt_two).trans linkedPair_marginal
 
 theorem implementation (t : Nat) : (linkedPair Real).transformer t = (linkedPair Real).belief t :=
-  (transformer_eq_sumProduct linkedPair_proper t).2
+  transformer_eq_sumProduct linkedPair_proper t
 
 /-- One factor: variable 0 is the OR of variables 1 and 2. -/
 noncomputable def orFactor : FactorGraph Real 3 1 where
@@ -76,22 +76,25 @@ noncomputable def orFactor : FactorGraph Real 3 1 where
 
 theorem or_message : orFactor.toVariable (fun _ _ _ => 1 / 2) 0 0 1 = orBelief (1 / 2) (1 / 2) :=
   (toVariable_eq_gate_message (g := .or) (inputs := [1, 2]) rfl (fun _ _ => rfl) rfl
-    fun _ _ => ⟨rfl, by grind⟩).trans (gate_messages _ _).2.1
+    fun _ _ => ⟨rfl, by grind⟩).trans (Gate.message_or_pair _ _)
 
 /-- An OR of five ANDs of three leaves each. -/
 def orOfAnds : Circuit := .gate .or 5 fun i => .gate .and 3 fun j => .leaf (3 * i + j)
 
-theorem binarise : orOfAnds.binarise.depth ≤ 2 * 3 ∧
+theorem orOfAnds_within : orOfAnds.Within 5 2 :=
+  .gate (by decide) (by decide) fun _ => .gate (by decide) (by decide) fun _ => .leaf
+
+theorem binarise_depth : orOfAnds.binarise.depth ≤ 2 * 3 := circuit_binarise_depth orOfAnds_within
+
+theorem binarise :
     orOfAnds.binarise.message (fun _ => (1 / 2 : Real)) = orOfAnds.message fun _ => 1 / 2 :=
-  circuit_binarise_exact (k := 5) (d := 2)
-    (.gate (by decide) (by decide) fun _ => .gate (by decide) (by decide) fun _ => .leaf)
-    fun _ => inRange_half.uncertain
+  circuit_binarise_exact orOfAnds_within fun _ => inRange_half.uncertain
 
 theorem ffn_unique : ¬ ∀ a b : Real, InRange a → InRange b → ffn 1 1 1 a b = updateBelief a b :=
   fun exact => Std.ne_of_lt one_pos ((ffn_exact_iff 1 1 1).mp exact).2.2.symm
 
 /-- The construction meets the hypotheses of uniqueness. -/
-theorem weights_unique : (construction 3 (1 : Real)).bias = Expected.bias :=
+theorem weights_unique : (construction 3 (1 : Real)).bias = 0 :=
   (exact_forces_weights_of_separate (construction 3 1) hardmax ring.pointer 0 (ring.pointer 0)
     (show (1 : Fin 3) ≠ 2 by decide)
     (fun s => let h := construction_transports (n := 3) (1 : Real) s
@@ -99,29 +102,33 @@ theorem weights_unique : (construction 3 (1 : Real)).bias = Expected.bias :=
     (fun m _ => Construction.attention_hardmax 1 ⟨m, ring.pointer⟩ 0 one_pos)
     fun m range => construction_hardmax_exact (x := ⟨m, ring.pointer⟩) one_pos range 0).2.1
 
-theorem ffn_near : |(1 : Real) - Expected.weight 0| ≤ Threshold.ffn Threshold.limit :=
+theorem ffn_near : |(1 : Real) - 1| ≤ 7 * (1 / 20) :=
   (ffn_stable (w1 := 1) (c := 0) (Std.le_refl _) fun a b ha hb => by
-    rw [ffn_one_one_zero ha.uncertain hb.uncertain, Threshold.limit]
+    rw [ffn_one_one_zero ha.uncertain hb.uncertain]
     grind).1
 
 theorem transport_near :
-    |(construction 3 (1 : Real)).gain 0 0 - Expected.gain| ≤ Threshold.transport 0 :=
+    |(construction 3 (1 : Real)).gain 0 0 - 1| ≤ 20 / 9 * 0 :=
   (transport_stable _ (by decide) 0 fun x i _ => by
     rw [Construction.slot_eq, Input.routing, single_dot, Input.pointed]
     grind).1
 
 /-- A softmax head is never exact, yet for every ε > 0 some head meets the hypothesis. -/
 theorem routing_near {ε : Real} (pos : 0 < ε) : ∃ L : Layer Real 2 8 2,
-    Expected.target - L.attention softmax ⟨contrast 0 beliefLow beliefHigh, fun _ _ => 0⟩ 0 0 0 ≤
-      Threshold.routing ε :=
+    1 - L.attention softmax ⟨contrast 0 beliefLow beliefHigh, fun _ _ => 0⟩ 0 0 0 ≤
+      10 / 9 * ε :=
   (not_routing_stable_everywhere pos fun _ _ => 0).imp fun L h =>
     routing_stable L _ 0 0 0 h.1 (.inl rfl)
 
 theorem rank_one (L : Layer Real 3 8 1) : ¬ L.Routes 0 := not_rank_one_routes L (by decide) 0
 
+/-- The refuted reading is not empty: one pass does pool two beliefs. -/
+theorem one_pass : gatherUpdate (fun _ => ring.pointer) ring.belief 1 1 =
+    (construction 3 1).output hardmax ring 1 := hardmax_exact.symm
+
 theorem gather_both :
     (construction 3 1).slot ((construction 3 1).attention hardmax ring 0) ring 0 = ring.pointed 0 :=
-  (gather_holds_both one_pos ring 0).1
+  gather_holds_both one_pos ring 0
 
 theorem relu_inexact :
     ¬ ∀ a b : Real, InRange a → InRange b → relu (1 * a + 1 * b + -(1 / 2)) = updateBelief a b :=

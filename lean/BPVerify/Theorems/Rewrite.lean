@@ -30,7 +30,6 @@ theorem splits_of_gates (binary : ∀ v, G.states v = 2)
 
 /-- In the rewritten graph each message reads at most two others, so two heads can fetch them. This
 holds whatever the degrees and arities were. -/
-@[proves "bp.binarise"]
 theorem rewritten_narrow : (G.rewritten connective).Narrow := Rewrite.narrow
 
 /-- Rewriting keeps the partition function. -/
@@ -43,7 +42,7 @@ theorem rewritten_partition (splits : G.Splits connective) :
 /-- Take a binary factor graph, loops and zeros allowed, with variables of any degree, any tables of
 up to three variables, and AND, OR and parity factors of any arity. Rewriting it keeps each marginal
 exactly. -/
-@[proves "bp.binarise"]
+@[proves_part "bp.binarise"]
 theorem rewritten_marginal (splits : G.Splits connective) (v : Fin V) (s : Nat) :
     (G.rewritten connective).marginal (G.renamed v) s = G.marginal v s := by
   have same := (Rewrite.extends_named splits).sum_eq splits.binary fun x => if x v = s then 1 else 0
@@ -83,18 +82,10 @@ theorem rewritten_isForest (forest : G.IsForest) : (G.rewritten connective).IsFo
 
 /-- The cost in depth: if a forest has diameter at most d, and no arity or degree above 2^ℓ, the
 rewritten one has diameter at most d(4ℓ + 1) + 4ℓ. -/
-@[proves "bp.depth"]
 theorem rewritten_diameter (forest : G.IsForest) (diameter : G.DiameterAtMost d)
     (arities : ∀ a, (G.scope a).length ≤ 2 ^ ℓ) (degrees : ∀ v, (G.factorsOf v).length ≤ 2 ^ ℓ) :
     (G.rewritten connective).DiameterAtMost (d * (4 * ℓ + 1) + 4 * ℓ) :=
   (rewritten_trails forest diameter arities degrees).pathsAtMost
-
-/-- Zeros: with tables scaled to at most 1, raising every smaller entry to δ moves each marginal by
-at most δ times the number of joint assignments, over the partition function. -/
-theorem floor_marginal_error (proper : G.Proper) (scaled : ∀ a row, G.table a row ≤ 1) {δ : K}
-    (pos : 0 < δ) (small : δ ≤ 1) (v : Fin V) (s : Nat) :
-    |(G.floor δ).marginal v s - G.marginal v s| ≤ floorError δ G.joint.length G.partition :=
-  proper.abs_floor_marginal_sub_le scaled pos small v s
 
 private theorem rewritten_scaled (scaled : ∀ a row, G.table a row ≤ 1) :
     ∀ a row, (G.rewritten connective).table a row ≤ 1 := fun _ =>
@@ -120,7 +111,7 @@ variable [ExpField K] {G : FactorGraph K V F} {β δ : K}
 and AND, OR or parity on more. Give the explicit weights the rewritten graph, with any floor δ.
 Under hardmax, (d(4ℓ + 1) + 4ℓ)/2 blocks give each marginal within a bound that is proportional to
 δ. -/
-@[proves "bp.depth", corrects "bp.implementation"]
+@[proves_part "bp.depth"]
 theorem stack_hardmax_rewritten_error (splits : G.Splits connective) (proper : G.Proper)
     (scaled : ∀ a row, G.table a row ≤ 1) (forest : G.IsForest) (diameter : G.DiameterAtMost d)
     (arities : ∀ a, (G.scope a).length ≤ 2 ^ ℓ) (degrees : ∀ v, (G.factorsOf v).length ≤ 2 ^ ℓ)
@@ -134,6 +125,34 @@ theorem stack_hardmax_rewritten_error (splits : G.Splits connective) (proper : G
     (rewritten_isForest (connective := connective) forest)
     (rewritten_diameter (connective := connective) forest diameter arities degrees) enough]
   exact rewritten_floor_marginal_error splits proper scaled pos small v
+
+/-- Two heads reach any accuracy, whatever the degrees and arities. Take a binary forest with tables
+scaled to at most 1, zeros allowed, that are arbitrary on up to three variables and AND, OR or
+parity on more. For each ε > 0 there is a floor δ at which, under hardmax, enough blocks with the
+explicit weights give every marginal within ε. The number of blocks does not depend on ε. -/
+@[proves_part "bp.binarise", proves_part "bp.tree_exact"]
+theorem stack_hardmax_rewritten_tends (splits : G.Splits connective) (proper : G.Proper)
+    (scaled : ∀ a row, G.table a row ≤ 1) (forest : G.IsForest) (sharp : 0 < β) :
+    ∃ L, ∀ ε : K, 0 < ε → ∃ δ, 0 < δ ∧ ∀ v,
+      let H := (G.rewritten connective).floor δ
+      |H.readOut (Block.stack hardmax (List.replicate L (weights β)) H.tokens) (G.renamed v) -
+        G.marginal v 1| ≤ ε := by
+  obtain ⟨d, diameter⟩ : ∃ d, (G.rewritten connective).DiameterAtMost d :=
+    ⟨_, diameterAtMost_nodes _⟩
+  refine ⟨d, fun ε positive => ?_⟩
+  have count := natCast_pos (K := K) (Nat.two_pow_pos (Rewrite.wires G).length)
+  have room := div_pos (mul_pos positive proper.partition_pos) count
+  obtain ⟨δ, pos, small, fits⟩ : ∃ δ : K, 0 < δ ∧ δ ≤ 1 ∧
+      δ ≤ ε * G.partition / ((2 ^ (Rewrite.wires G).length : Nat) : K) := by
+    generalize ε * G.partition / ((2 ^ (Rewrite.wires G).length : Nat) : K) = most at room
+    clear count scaled
+    exact ⟨if most ≤ 1 then most else 1, by grind, by grind, by grind⟩
+  refine ⟨δ, pos, fun v => ?_⟩
+  intro H
+  rw [stack_hardmax_eq_marginal (rewritten_narrow.floor δ) (floor_table_pos pos) sharp
+    (rewritten_isForest (connective := connective) forest) diameter (by omega)]
+  exact Std.le_trans (rewritten_floor_marginal_error splits proper scaled pos small v)
+    ((div_le_iff proper.partition_pos).mpr ((le_div_iff count).mp fits))
 
 /-- Under softmax, the bound of the error recursion is added, with B = −log δ and any valid
 slopes. -/

@@ -19,12 +19,9 @@ other beliefs and its offset are within 20ε/9 of 0. -/
 @[corrects "bp.uniqueness_intermediate"]
 theorem transport_stable [OrderedField K] (L : Layer K n d r) (two : 2 ≤ n) (s : Fin 2) {ε : K}
     (close : ∀ (x : Input K n) i, x.Valid → |L.slot (x.routing i) x i s - x.pointed i s| ≤ ε) :
-    |L.gain s s - Expected.gain| ≤ Threshold.transport ε ∧
-      |L.gain s (1 - s) - Expected.cross| ≤ Threshold.transport ε ∧
-      |L.selfGain s - Expected.cross| ≤ Threshold.transport ε ∧
-      ∀ (x : Input K n) i,
-        |L.offset (x.routing i) x.pointer i s - Expected.offset| ≤ Threshold.transport ε := by
-  simp only [Expected.gain, Expected.cross, Expected.offset, Threshold.transport]
+    |L.gain s s - 1| ≤ 20 / 9 * ε ∧
+      |L.gain s (1 - s)| ≤ 20 / 9 * ε ∧ |L.selfGain s| ≤ 20 / 9 * ε ∧
+      ∀ (x : Input K n) i, |L.offset (x.routing i) x.pointer i s| ≤ 20 / 9 * ε := by
   obtain ⟨a, b, ne⟩ : ∃ a b : Fin n, b ≠ a := ⟨⟨0, by omega⟩, ⟨1, by omega⟩, by simp⟩
   -- Raising the belief of token `a` alone, from one end of the range to the other, isolates the
   -- coefficients of whatever sits on `a`.
@@ -60,16 +57,15 @@ variable [ExpField K] {ε : K}
 /-- For ε ≤ 1/20: if σ(w₀·logit a + w₁·logit b + c) is within ε of updateBelief(a, b) for all a
 and b in [1/20, 19/20], then w₀ and w₁ are within 7ε of 1, and c is within 7ε of 0. -/
 @[corrects "bp.uniqueness"]
-theorem ffn_stable {w0 w1 c : K} (small : ε ≤ Threshold.limit)
+theorem ffn_stable {w0 w1 c : K} (small : ε ≤ 1 / 20)
     (close : ∀ a b, InRange a → InRange b → |ffn w0 w1 c a b - updateBelief a b| ≤ ε) :
-    |w0 - Expected.weight 0| ≤ Threshold.ffn ε ∧ |w1 - Expected.weight 1| ≤ Threshold.ffn ε ∧
-      |c - Expected.bias| ≤ Threshold.ffn ε := by
+    |w0 - 1| ≤ 7 * ε ∧ |w1 - 1| ≤ 7 * ε ∧ |c| ≤ 7 * ε := by
   obtain ⟨first, bias⟩ := ffn_stable_left (w0 := w0) (w1 := w1) (c := c) small fun a ha => by
-    simpa only [updateBelief_half_right] using close a _ ha inRange_half
+    simpa only [updateBelief_half] using close a _ ha inRange_half
   obtain ⟨second, _⟩ := ffn_stable_left (w0 := w1) (w1 := w0) (c := c) small fun b hb => by
     have := close _ b inRange_half hb
-    rwa [updateBelief_swap, updateBelief_half_right, ffn_swap] at this
-  exact ⟨first, second, by rwa [Expected.bias, sub_zero]⟩
+    rwa [updateBelief_comm, updateBelief_half, ffn_swap] at this
+  exact ⟨first, second, bias⟩
 
 /-- Let a softmax head copy one token's belief to within ε, for all beliefs in [1/20, 19/20]. Put
 that belief at one end of the range and all others at the other end. Then at most 10ε/9 of the
@@ -81,7 +77,7 @@ theorem routing_stable (L : Layer K n d r) (wiring : Fin n → Fin 2 → Fin n) 
       |dot (L.attention softmax ⟨m, wiring⟩ i h) m - m target| ≤ ε)
     {m : Vec K n}
     (ends : m = contrast target beliefLow beliefHigh ∨ m = contrast target beliefHigh beliefLow) :
-    Expected.target - L.attention softmax ⟨m, wiring⟩ i h target ≤ Threshold.routing ε := by
+    1 - L.attention softmax ⟨m, wiring⟩ i h target ≤ 10 / 9 * ε := by
   have average (on off : K) : dot (L.attention softmax ⟨m, wiring⟩ i h) (contrast target on off) =
       on + (1 - L.attention softmax ⟨m, wiring⟩ i h target) * (off - on) :=
     (isDistribution_softmax _ i).dot_ite target on off
@@ -90,7 +86,6 @@ theorem routing_stable (L : Layer K n d r) (wiring : Fin n → Fin 2 → Fin n) 
     · exact inRange_contrast target inRange_low inRange_high
     · exact inRange_contrast target inRange_high inRange_low)
   generalize L.attention softmax ⟨m, wiring⟩ i h = a at average close
-  rw [Expected.target, Threshold.routing]
   clear copies
   rcases ends with rfl | rfl <;>
     rw [average, contrast, if_pos rfl, beliefLow, beliefHigh] at close <;> clear average <;> grind
@@ -102,7 +97,7 @@ theorem routing_stable_of_blind (L : Layer K n d r) (x : Input K n) (i target : 
     (query : ∀ row, dot (L.query h row) L.belief = 0) (key : ∀ row, dot (L.key h row) L.belief = 0)
     (copies : ∀ m : Vec K n, (∀ j, InRange (m j)) →
       |dot (L.attention softmax ⟨m, x.pointer⟩ i h) m - m target| ≤ ε) :
-    Expected.target - L.attention softmax x i h target ≤ Threshold.routing ε := by
+    1 - L.attention softmax x i h target ≤ 10 / 9 * ε := by
   have := routing_stable L x.pointer i target h copies (.inl rfl)
   rw [Layer.attention, L.score_eq_of_blind query key] at this ⊢
   exact this
@@ -135,7 +130,7 @@ theorem not_routing_stable_everywhere (pos : 0 < ε) (wiring : Fin 2 → Fin 2 �
       clear leak whole
       grind
   · have tie := wanderingHead_score ⟨fun _ => beliefHigh, wiring⟩ (1 / ε) 0
-    rw [Layer.attention, softmax, div_eq_iff (sum_exp_pos _ 0), sum_fin_two]
+    rw [Layer.attention, softmax_eq, div_eq_iff (sum_exp_pos _ 0), sum_fin_two]
     generalize (wanderingHead (1 / ε)).score _ 0 0 = score at tie
     generalize 1 / ε = β at tie
     rw [show score 1 = score 0 by simp only [beliefHigh] at tie; grind]

@@ -23,7 +23,7 @@ theorem FactorGraph.Narrow.proper (narrow : G.Narrow) (positive : ∀ a row, 0 <
 /-- Take a binary graph with positive tables of up to three variables, in which each message reads
 at most two others. Under hardmax, after L blocks with the explicit weights, each edge's token holds
 the log-odds of its message after L rounds of sum-product. The graph may have loops. -/
-@[proves "bp.layers_rounds"]
+@[proves_part "bp.implementation", proves_part "bp.layers_rounds"]
 theorem stack_hardmax_eq_messages (narrow : G.Narrow) (positive : ∀ a row, 0 < G.table a row)
     (sharp : 0 < β) (L : Nat) {a : Fin F} {v : Fin V} (mem : v ∈ G.scope a) :
     Block.stack hardmax (List.replicate L (weights β)) G.tokens (G.token a v) messageDim =
@@ -32,9 +32,10 @@ theorem stack_hardmax_eq_messages (narrow : G.Narrow) (positive : ∀ a row, 0 <
   rw [tokens, state]
   exact (holds_run_hardmax narrow positive sharp L).token a v mem
 
-/-- On such a graph, under hardmax, the read-out of L blocks with the explicit weights is exactly
-the belief after L rounds of sum-product. The weights do not depend on the graph. -/
-@[corrects "bp.implementation", proves "bp.layers_rounds"]
+/-- Take a narrow binary graph with positive tables, loops allowed. Under hardmax, the read-out of L
+blocks with the explicit weights is exactly the belief after L rounds of sum-product. The weights do
+not depend on the graph. -/
+@[proves_part "bp.exact_any_graph", proves_part "bp.layers_rounds", corrects "bp.update_is_round"]
 theorem stack_hardmax_eq_belief (narrow : G.Narrow) (positive : ∀ a row, 0 < G.table a row)
     (sharp : 0 < β) (L : Nat) (v : Fin V) :
     G.readOut (Block.stack hardmax (List.replicate L (weights β)) G.tokens) v = G.belief L v 1 := by
@@ -42,9 +43,9 @@ theorem stack_hardmax_eq_belief (narrow : G.Narrow) (positive : ∀ a row, 0 < G
   rw [tokens, state]
   exact (holds_run_hardmax narrow positive sharp L).readOut_eq narrow pooled
 
-/-- If such a graph is a forest of diameter at most d, then L ≥ d/2 blocks with the explicit weights
-give its true marginals exactly, under hardmax. -/
-@[proves "bp.tree_exact"]
+/-- Take a narrow binary forest of diameter at most d, with positive tables. Under hardmax, L ≥ d/2
+blocks with the explicit weights give its true marginals exactly. -/
+@[proves_part "bp.tree_exact"]
 theorem stack_hardmax_eq_marginal (narrow : G.Narrow) (positive : ∀ a row, 0 < G.table a row)
     (sharp : 0 < β) (forest : G.IsForest) (diameter : G.DiameterAtMost d) (enough : d ≤ 2 * L)
     (v : Fin V) :
@@ -57,7 +58,7 @@ theorem stack_hardmax_eq_marginal (narrow : G.Narrow) (positive : ∀ a row, 0 <
 adds at most ε = 16·B·(n − 1)·exp(−β) to each message. So the read-out of L blocks is within the
 bound that the error recursion computes from ε of the belief after L rounds, for any valid
 slopes. -/
-@[corrects "bp.implementation"]
+@[qualifies "bp.implementation"]
 theorem stack_softmax_error (narrow : G.Narrow) (positive : ∀ a row, 0 < G.table a row)
     (ratios : G.RatiosAtMost B) (nonneg : 0 ≤ B) (sharp : 0 ≤ β) (slopes : G.Slopes κ) (L : Nat)
     (v : Fin V) :

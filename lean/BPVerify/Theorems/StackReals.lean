@@ -194,6 +194,13 @@ theorem two_heads {δ : Real} (pos : 0 < δ) (small : δ ≤ 1) (v : Fin 5) :
   stack_hardmax_rewritten_error (ℓ := 3) hub_splits hub_proper (fun a row => (hub_entries a row).2)
     hub_isForest hub_diameter (by decide) (by decide) (by decide) one_pos pos small v
 
+theorem two_heads_tend : ∃ L, ∀ ε : Real, 0 < ε → ∃ δ, 0 < δ ∧ ∀ v,
+    let H := (hub.rewritten fun _ => .xor).floor δ
+    |H.readOut (Block.stack hardmax (List.replicate L (weights 1)) H.tokens) (hub.renamed v) -
+      hub.marginal v 1| ≤ ε :=
+  stack_hardmax_rewritten_tends hub_splits hub_proper (fun a row => (hub_entries a row).2)
+    hub_isForest one_pos
+
 theorem two_heads_softmax {δ : Real} (pos : 0 < δ) (small : δ ≤ 1) (v : Fin 5) :
     let H := (hub.rewritten fun _ => .xor).floor δ
     |H.readOut (Block.stack softmax (List.replicate 26 (weights 1)) H.tokens) (hub.renamed v) -

@@ -35,7 +35,7 @@ theorem sumProduct_normalised (proper : G.Proper) (t : Nat) (v : Fin V) :
 /-- Take a factor graph with no cycle, diameter at most d, non-negative tables and a positive
 partition function. After t ≥ d/2 parallel rounds of sum-product, every belief equals the marginal,
 which is the sum over all joint assignments. Arities and numbers of states are arbitrary. -/
-@[proves "bp.tree_exact", corrects "bp.exact_any_graph", corrects "bp.update_is_round"]
+@[qualifies "bp.tree_exact"]
 theorem belief_eq_marginal (forest : G.IsForest) (proper : G.Proper)
     (diameter : G.DiameterAtMost d) (enough : d ≤ 2 * t) (v : Fin V) {s : Nat}
     (state : s < G.states v) : G.belief t v s = G.marginal v s :=
@@ -48,29 +48,18 @@ theorem belief_eq_marginal_of_nodes (forest : G.IsForest) (proper : G.Proper)
     G.belief t v s = G.marginal v s :=
   belief_eq_marginal forest proper G.diameterAtMost_nodes enough v state
 
-/-- Pooling neighbours' beliefs is not sum-product. Take two variables that must be equal, with
-evidence 2/3 on the first and ½ on the second. Both marginals are 2/3, and sum-product stays there.
-Pooling the two beliefs gives 2/3, and then 4/5, since the evidence echoes back. -/
-@[refutes "bp.update_is_round"]
-theorem not_updateBelief_is_round :
-    (∀ t, 2 ≤ t → (linkedPair K).belief t 1 1 = 2 / 3) ∧
-      updateBelief (2 / 3 : K) (1 / 2) = 2 / 3 ∧ updateBelief (2 / 3 : K) (2 / 3) = 4 / 5 := by
-  refine ⟨fun t enough => ?_, updateBelief_half_right _, by rw [updateBelief, div_eq_iff] <;> grind⟩
-  rw [belief_eq_marginal linkedPair_isForest linkedPair_proper linkedPair_diameter (by omega) 1
-    Nat.one_lt_two, linkedPair_marginal]
-
 end
 
 /-- On a loop of two variables and two factors with positive entries, sum-product gives the belief
 1/3 in every round, while the marginal is 9/23. -/
-@[refutes "bp.exact_any_graph"]
+@[qualifies "bp.exact_any_graph"]
 theorem not_belief_eq_marginal_on_loops : ∃ G : FactorGraph Rat 2 2,
     G.Proper ∧ (∀ t, G.belief (t + 1) 0 0 = 1 / 3) ∧ G.marginal 0 0 = 9 / 23 :=
   ⟨flatLoop, ⟨fun _ _ => natCast_nonneg _, by decide +kernel⟩, flatLoop_belief, by decide +kernel⟩
 
 /-- On a loop, sum-product need not converge. On this one a belief is 2/7 in round 4t + 1 and 1/3
 in round 4t + 2, for every t, while the marginal is 1. -/
-@[refutes "bp.exact_any_graph"]
+@[qualifies "bp.exact_any_graph"]
 theorem not_belief_converges_on_loops : ∃ G : FactorGraph Rat 2 2, G.Proper ∧
     (∀ t, G.belief (4 * t + 1) 0 0 = 2 / 7 ∧ G.belief (4 * t + 2) 0 0 = 1 / 3) ∧
     G.marginal 0 0 = 1 := by
@@ -83,25 +72,16 @@ theorem not_belief_converges_on_loops : ∃ G : FactorGraph Rat 2 2, G.Proper �
 
 variable [ExpField K] {G : FactorGraph K V F}
 
-/-- One softmax head over the rows of a factor's table is exactly that factor's sum-product
-message. A row's score is log f plus the logs of the incoming messages, rows with a zero are
-masked, and a row's value is the one-hot state of the receiving variable. -/
-@[corrects "bp.update_is_round"]
-theorem factorHead_eq_message (proper : G.Proper) {ν : Messages K V F}
-    (nonneg : ∀ a v s, 0 ≤ ν a v s) : G.factorHead ν = G.toVariable ν :=
-  factorHead_eq proper nonneg
-
 /-- On any factor graph with a positive partition function, t blocks of one feed-forward step and
-one attention step compute exactly t rounds of sum-product: the same messages and beliefs. These
-steps have no weights; `Theorems/Stack.lean` has a transformer that does. -/
-theorem transformer_eq_sumProduct (proper : G.Proper) (t : Nat) :
-    G.blocks t = G.messages t ∧ G.transformer t = G.belief t :=
-  ⟨blocks_eq proper t, funext fun v => by
+one attention step compute exactly the beliefs of t rounds of sum-product. These steps have no
+weights; `Theorems/Stack.lean` has a transformer that does. -/
+theorem transformer_eq_sumProduct (proper : G.Proper) (t : Nat) : G.transformer t = G.belief t :=
+  funext fun v => by
     rw [transformer, blocks_eq proper, variableUnit_eq fun a => proper.messages_nonneg t a v]
-    rfl⟩
+    rfl
 
-/-- For a variable with two states and two incoming messages, the feed-forward step is
-updateBelief of those messages. -/
+/-- updateBelief is half of a round. For a variable with two states and two incoming messages, the
+variable's step is updateBelief of those messages. The other half is the factors' step. -/
 @[corrects "bp.update_is_round"]
 theorem variableUnit_eq_updateBelief {μ : Messages K V F} {v : Fin V} (binary : G.states v = 2)
     (nonneg : ∀ a s, 0 ≤ μ a v s) (total : ∀ a, μ a v 0 = 1 - μ a v 1) (a b : Fin F) :
@@ -114,7 +94,7 @@ variable, whatever the arity of the factors. -/
 theorem transformer_eq_marginal (forest : G.IsForest) (proper : G.Proper)
     (diameter : G.DiameterAtMost d) (enough : d ≤ 2 * t) (v : Fin V) {s : Nat}
     (state : s < G.states v) : G.transformer t v s = G.marginal v s := by
-  rw [(transformer_eq_sumProduct proper t).2]
+  rw [transformer_eq_sumProduct proper t]
   exact belief_eq_marginal forest proper diameter enough v state
 
 end BPVerify

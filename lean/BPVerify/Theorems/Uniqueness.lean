@@ -27,7 +27,7 @@ construction peaks strictly at the token pointed to on every input, and no head 
 theorem not_routing_forces_rank_one [OrderedField K] (three : 3 ≤ n) (h : Fin 2) :
     (construction n (1 : K)).Routes h ∧ ∀ L : Layer K n d 1, ¬ L.Routes h := by
   refine ⟨fun x i j _ ne => ?_, fun L => not_rank_one_routes L three h⟩
-  have := Construction.peaks 1 x i (by grind) h j ne
+  have := construction_peaks (β := (1 : K)) (by grind) x i h j ne
   grind
 
 /-- With three or more tokens, a head whose query and key matrices are both projectDim(k) does not
@@ -50,8 +50,7 @@ and only if w₀ = w₁ = 1 and c = 0. So exactness on all of (0, 1)² forces th
 @[proves "bp.uniqueness_ffn"]
 theorem ffn_exact_iff (w0 w1 c : K) :
     (∀ a b, InRange a → InRange b → ffn w0 w1 c a b = updateBelief a b) ↔
-      w0 = Expected.weight 0 ∧ w1 = Expected.weight 1 ∧ c = Expected.bias := by
-  simp only [Expected.weight, Expected.bias]
+      w0 = 1 ∧ w1 = 1 ∧ c = 0 := by
   constructor
   · intro exact
     have linear (a b : K) (ha : InRange a) (hb : InRange b) :
@@ -91,14 +90,14 @@ belief m with weight 1, or 1 − m with weight −1. -/
 theorem exact_forces_weights_of_separate (L : Layer K n d r) (N : Normaliser K n)
     (wiring : Fin n → Fin 2 → Fin n) (i : Fin n) (attended : Fin 2 → Fin n)
     (distinct : wiring i 0 ≠ wiring i 1)
-    (separate : ∀ s, L.gain s (1 - s) = Expected.cross ∧ L.selfGain s = Expected.cross)
+    (separate : ∀ s, L.gain s (1 - s) = 0 ∧ L.selfGain s = 0)
     (sharp : ∀ m : Vec K n, (∀ j, InRange (m j)) →
       L.attention N ⟨m, wiring⟩ i = fun h => single (attended h) 1)
     (exact : ∀ m : Vec K n, (∀ j, InRange (m j)) →
       L.output N ⟨m, wiring⟩ i = updateBelief (m (wiring i 0)) (m (wiring i 1))) :
     (attended 0 = wiring i 0 ∧ attended 1 = wiring i 1 ∨
         attended 0 = wiring i 1 ∧ attended 1 = wiring i 0) ∧
-      L.bias = Expected.bias ∧
+      L.bias = 0 ∧
       ∀ s (m : Vec K n), (∀ j, InRange (m j)) →
         let u := L.slot (L.attention N ⟨m, wiring⟩ i) ⟨m, wiring⟩ i s
         u = m (attended s) ∧ L.weight s = 1 ∨ u = 1 - m (attended s) ∧ L.weight s = -1 := by
@@ -108,7 +107,7 @@ theorem exact_forces_weights_of_separate (L : Layer K n d r) (N : Normaliser K n
     refine ⟨L.offset (fun h => single (attended h) 1) wiring i, fun s m range => ?_⟩
     have := separate s
     rw [sharp m range, L.slot_eq_affine]
-    rcases fin_two s with rfl | rfl <;> simp [Expected.cross] at this <;> simp [this]
+    rcases fin_two s with rfl | rfl <;> simp at this <;> simp [this]
   obtain ⟨order, bias, rigid⟩ := slots_rigid (w := L.weight) (g := fun s => L.gain s s)
     (o := offset) (b := L.bias) attended distinct fun m range => by
       rw [← logit_updateBelief (range _).uncertain (range _).uncertain, ← exact m range,
@@ -119,20 +118,7 @@ theorem exact_forces_weights_of_separate (L : Layer K n d r) (N : Normaliser K n
   clear slots rigid sharp exact separate
   grind
 
-/-- These changes of the weights leave the output as it is: a change of basis of the residual
-stream; Q → AQ with K → BK, where AᵀB = 1; reading 1 − u with the opposite weight; and exchanging
-the heads or the slots. Softmax also ignores a shift of all of a query's scores. -/
-@[corrects "bp.uniqueness"]
-theorem output_symmetries (L : Layer K n d r) (N : Normaliser K n) (x : Input K n) (i : Fin n) :
-    (∀ T S, (∀ v, mulVec S (mulVec T v) = v) → (L.changeBasis T S).output N x i = L.output N x i) ∧
-      (∀ A B, (∀ h u v, dot (mulVec (A h) u) (mulVec (B h) v) = dot u v) →
-        (L.changeHeadBasis A B).output N x i = L.output N x i) ∧
-      (∀ s, (L.complement s).output N x i = L.output N x i) ∧
-      L.swapHeads.output N x i = L.output N x i ∧
-      L.swapSlots.output N x i = L.output N x i ∧
-      ∀ (score : Vec K n) c, softmax (fun j => score j + c) = softmax score :=
-  ⟨fun _ _ => L.output_changeBasis N x i, fun _ _ => L.output_changeHeadBasis N x i,
-    L.output_complement N x i, L.output_swapHeads N x i, L.output_swapSlots N x i,
-    softmax_add_const⟩
+attribute [corrects "bp.uniqueness"] Layer.output_changeBasis Layer.output_changeHeadBasis
+  Layer.output_complement Layer.output_swapHeads Layer.output_swapSlots
 
 end BPVerify

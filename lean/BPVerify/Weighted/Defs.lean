@@ -1,12 +1,15 @@
+import BPVerify.Algebra.Expectation
 import BPVerify.Layer.Defs
 import BPVerify.SumProduct.Defs
 
 /-!
-# Weighted belief propagation
+# Weighted pooling on a graph of binary variables
 
-Each of `n` binary variables receives two sum-product messages, raises them to fixed powers, and
-multiplies them with its prior. With exponents 1 and a flat prior this is the ordinary update.
-Nothing here refers to a layer's weights.
+Each of `n` variables receives a message from each of two factors, raises them to fixed powers, and
+multiplies them with its prior. With exponents 1 and a flat prior this is `updateBelief`.
+
+It is not sum-product: a factor reads its senders' whole beliefs, where sum-product leaves out what
+the receiver told them. Nothing here refers to a layer's weights.
 -/
 
 namespace BPVerify
@@ -28,10 +31,11 @@ structure WeightedGraph (K : Type) (n : Nat) where
 
 namespace WeightedGraph
 
-/-- The sum-product message from factor `k` to variable `i`, when the senders believe `m`. -/
+/-- The message from factor `k` to variable `i`: the mean of its table over independent senders
+that believe `m`. -/
 def message (G : WeightedGraph K n) (m : Vec K n) (i : Fin n) (k : Fin 2) (s : Nat) : K :=
-  ∑ x ∈ (assignments (fun _ => 2) (List.finRange n) fun _ => 0),
-    G.table i k s x * ∏ j, bernoulli (m j) (x j)
+  expectation [0, 1] (List.ofFn fun j => bernoulli (m j))
+    fun states => G.table i k s (states.getD · 0)
 
 /-- One round: the new belief of variable `i`. -/
 def round (G : WeightedGraph K n) (m : Vec K n) (i : Fin n) : K :=

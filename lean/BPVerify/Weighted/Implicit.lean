@@ -1,5 +1,4 @@
 import BPVerify.Layer.Lemmas
-import BPVerify.SumProduct.Assignments
 import BPVerify.Weighted.Defs
 
 /-! # The factor graph that a layer and an attention pattern define -/
@@ -17,53 +16,48 @@ def Layer.implicitGraph (L : Layer K n d r) (attention : Fin n → Fin 2 → Vec
   exponent := L.weight
   prior s := if s = 1 then exp L.bias else 1
 
-/-- The mean of `f` over independent binary variables with beliefs `m`. -/
-private def mean (m : Vec K n) (f : Assignment n → K) : K :=
-  ∑ x ∈ (assignments (fun _ => 2) (List.finRange n) fun _ => 0), f x * ∏ j, bernoulli (m j) (x j)
+section
+variable (m : Vec K n)
 
-private theorem mean_prod (m : Vec K n) (f : Fin n → Nat → K) :
-    mean m (fun x => ∏ j, f j (x j)) = ∏ j, (f j 0 * (1 - m j) + f j 1 * m j) := by
-  simp only [mean, ← prod_mul]
-  rw [sum_assignments_prod (nodup_finRange n) fun j s => f j s * bernoulli (m j) s]
-  simp [List.range_succ, bernoulli]
+private theorem total_bernoulli : ∀ p ∈ List.ofFn fun j => bernoulli (m j), sum [0, 1] p = 1 := by
+  simp only [List.mem_ofFn, forall_exists_index, forall_apply_eq_imp_iff]
+  intro j
+  simp [bernoulli]
+  grind
 
-private theorem mean_add (m : Vec K n) (f g : Assignment n → K) :
-    mean m (fun x => f x + g x) = mean m f + mean m g := by
-  simp only [mean, Lean.Grind.Semiring.right_distrib, sum_add]
+private theorem expectation_state (k : Fin n) :
+    expectation [0, 1] (List.ofFn fun j => bernoulli (m j))
+      (fun states => ((states.getD k 0 : Nat) : K)) = m k := by
+  rw [expectation_getD (total_bernoulli m) (by simp) 0 fun s : Nat => (s : K)]
+  simp [bernoulli, Lean.Grind.Semiring.natCast_one]
 
-private theorem mean_smul (m : Vec K n) (c : K) (f : Assignment n → K) :
-    mean m (fun x => c * f x) = c * mean m f := by
-  simp only [mean, mul_assoc, mul_sum]
+private theorem expectation_dot (a : Vec K n) :
+    expectation [0, 1] (List.ofFn fun j => bernoulli (m j))
+      (fun states => dot a fun j => (states.getD j 0 : Nat)) = dot a m := by
+  simp only [dot]
+  induction List.finRange n with
+  | nil => exact expectation_const (total_bernoulli m) 0
+  | cons j l ih => simp only [sum_cons, expectation_add, expectation_mul, expectation_state, ih]
 
-private theorem mean_const (m : Vec K n) (c : K) : mean m (fun _ => c) = c := by
-  have one := mean_prod m fun _ _ => 1
-  rw [prod_one, prod_eq_one (by clear one; grind)] at one
-  simpa [one] using mean_smul m c fun _ => 1
-
-private theorem mean_state (m : Vec K n) (k : Fin n) : mean m (fun x => x k) = m k := by
-  have := mean_prod m fun j s => if j = k then s else 1
-  simp only [prod_ite_eq] at this
-  rw [this, ← prod_ite_eq k m]
-  exact prod_congr fun j _ => by clear this; split <;> simp [Lean.Grind.Semiring.natCast_one]; grind
-
-private theorem mean_dot (m a : Vec K n) : mean m (fun x => dot a fun j => x j) = dot a m := by
-  simp only [mean, dot, sum_mul]
-  rw [sum_comm]
-  exact sum_congr fun j _ => (mean_smul m (a j) _).trans (congrArg _ (mean_state m j))
+end
 
 /-- A slot is affine in the beliefs, so it is the mean of its values at certainty. -/
 theorem Layer.message_implicitGraph (L : Layer K n d r) (a : Fin n → Fin 2 → Vec K n)
     (x : Input K n) (i : Fin n) (k : Fin 2) (s : Nat) :
     (L.implicitGraph a x.pointer).message x.belief i k s = bernoulli (L.slot (a i) x i k) s := by
-  have slot : mean x.belief (fun y => L.slot (a i) ⟨fun j => y j, x.pointer⟩ i k) =
+  have const := expectation_const (total_bernoulli x.belief)
+  have slot : expectation [0, 1] (List.ofFn fun j => bernoulli (x.belief j))
+      (fun y => L.slot (a i) ⟨fun j => (y.getD j 0 : Nat), x.pointer⟩ i k) =
       L.slot (a i) x i k := by
-    simp only [L.slot_eq_affine, mean_add, mean_smul, mean_const, mean_state, mean_dot]
+    simp only [L.slot_eq_affine, expectation_add, expectation_mul, const, expectation_state,
+      expectation_dot]
   have affine (p : K) :
       bernoulli p s = bernoulli 0 s + (bernoulli 1 s - bernoulli 0 s) * p := by
     unfold bernoulli
-    split <;> clear slot <;> grind
-  show mean x.belief (fun y => bernoulli (L.slot (a i) ⟨fun j => y j, x.pointer⟩ i k) s) = _
-  rw [funext fun y => affine (L.slot ..), mean_add, mean_const, mean_smul, slot, ← affine]
+    split <;> clear slot const <;> grind
+  simp only [WeightedGraph.message, implicitGraph]
+  rw [expectation_congr fun y => affine (L.slot ..), expectation_add, const, expectation_mul, slot,
+    ← affine]
 
 /-- The sigmoid unit is a normalised product of powers. -/
 theorem ffn_eq_normalise {w0 w1 b u0 u1 : K} (h0 : Uncertain u0) (h1 : Uncertain u1) :

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from fractions import Fraction
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 
 import bpverify
 from bpverify import InputError, Verdict
-from bpverify.bridge.certificate import kernel_objection
+from bpverify.bridge.certificate import certificate_text, kernel_objection
 from bpverify.bridge.library import build
 from bpverify.checks.bounds.intervals import Interval
 from bpverify.checks.rounds.looped_certificate import exact_model
@@ -208,10 +209,21 @@ def test_lean_checks_a_certificate_and_rejects_a_damaged_weight(weights, tmp_pat
     assert bpverify.verify(other, task=task, check_certificate=path).exit_status == 1
     assert read_claim(stated(own, bpverify.network_task(random_tree(5))), path).tolerance is None
     damaged = stated(looped_faults.changed(own, "message.bias", 0, 0.04), task)
-    assert "decide" in kernel_objection(damaged, Fraction(1, 100), 300)
+    assert "above the tolerance" in kernel_objection(damaged, Fraction(1, 100), 300)
     path.write_text(path.read_text("utf-8").replace("∀ v,", "∀ v, True ∨"), "utf-8")
     with pytest.raises(InputError, match="text was changed"):
         read_claim(stated(own, task), path)
+
+
+def test_a_certificate_stops_at_the_first_step_that_fails(weights):
+    task = bpverify.network_task(random_tree(4))
+    sound = stated(weights["trained"], task)
+    damaged = stated(looped_faults.changed(weights["trained"], "message.bias", 0, 0.04), task)
+    # The sound model's hints meet the tolerance, and every step of the damaged one breaks them.
+    hinted = f"{{ model with bias := {sound.bias} }}"
+    text = certificate_text(damaged, Fraction(1, 100)).replace("find model", f"find {hinted}")
+    output = build(sound.module).lean("--stdin", stdin=text, timeout=300).stdout
+    assert re.findall(r"error: (.*)", output) == ["the kernel rejects the step of a table"]
 
 
 def test_lean_reads_the_weights_and_the_wiring_as_python_does():
