@@ -19,6 +19,7 @@ from bpverify.models.networks.network import Floats, Integers, Network
 from bpverify.models.networks.steps import shipped_steps
 
 if TYPE_CHECKING:
+    from bpverify.models.networks.on_device import DeviceSweep
     from bpverify.models.networks.transformer import NetworkTransformer
 
 _LANES = 32
@@ -85,7 +86,9 @@ class Engine(Solver):
         self._least = np.minimum.reduceat(self._entries, row_start[:-1])
         self._log_scale = float(top.sum())
         if device != "cpu":
-            self.transformer  # noqa: B018 - refuses a missing device before any work
+            from bpverify.models.devices import resolve_device
+
+            resolve_device(device)  # refuses a missing one before any work
 
     @cached_property
     def transformer(self) -> "NetworkTransformer":
@@ -96,6 +99,13 @@ class Engine(Solver):
         module = NetworkTransformer(self.network, self.graph, self.schedule)
         return module.to(resolve_device(self.device))
 
+    @cached_property
+    def _on_device(self) -> "DeviceSweep":
+        from bpverify.models.devices import resolve_device
+        from bpverify.models.networks.on_device import DeviceSweep
+
+        return DeviceSweep(self.graph, self._entries, resolve_device(self.device))
+
     def run(self, observed: Integers) -> Beliefs:
         """By products, and in logarithms for the cases that could underflow."""
         count = len(observed)
@@ -105,8 +115,12 @@ class Engine(Solver):
             np.zeros(count),
             np.zeros(count, dtype=np.int64),
         )
-        pending = np.full(count, self.device != "cpu" or not shipped_steps().multiplies)
-        if not pending.any():
+        on_cpu = self.device == "cpu"
+        by_products = shipped_steps().multiplies and (on_cpu or self.schedule is None)
+        pending = np.full(count, not by_products)
+        if by_products and not on_cpu:
+            self._on_device(observed, (found.beliefs, found.log_weight), pending)
+        elif by_products:
             with intact(kernels.iterate if self.schedule else kernels.sweep):
                 self._multiply(observed, found, pending)
         if pending.any():
@@ -145,7 +159,11 @@ class Engine(Solver):
     def _attend(self, observed: Integers, found: Beliefs, cases: Integers) -> None:
         import torch
 
-        size = max(1, self.memory // 2 // (_TORCH_BYTES_A_CELL * self.transformer.widest_block))
+        on = self.transformer.tables.device
+        memory = (
+            min(self.memory, torch.cuda.mem_get_info(on)[0]) if on.type == "cuda" else self.memory
+        )
+        size = max(1, memory // 2 // (_TORCH_BYTES_A_CELL * self.transformer.widest_block))
         for part in np.split(cases, range(size, len(cases), size)):
             with torch.no_grad():
                 output = self.transformer(self.transformer.likelihoods(observed[part]))
