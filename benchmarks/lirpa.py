@@ -75,7 +75,7 @@ class Crown:
     cell: Boxes
     batch: int = 64
     cases: int = 1
-    cut_twice_above: float = 8.0
+    most_pieces: int = 12
 
     def roots(self) -> Iterator[Boxes]:
         yield self.cell

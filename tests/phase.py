@@ -24,8 +24,12 @@ def direct(module, x, padding=None, causal=False):
 
     def rope(z):
         pairs = z if cell.complex else torch.complex(z[..., ::2], z[..., 1::2])
-        rates = 10_000 ** -(torch.arange(pairs.shape[-1]).double() / pairs.shape[-1])
-        return pairs * torch.exp(1j * torch.arange(tokens)[:, None] * rates).to(pairs.dtype)
+        rates = 10_000 ** -(
+            torch.arange(pairs.shape[-1], device=z.device).double() / pairs.shape[-1]
+        )
+        return pairs * torch.exp(1j * torch.arange(tokens, device=z.device)[:, None] * rates).to(
+            pairs.dtype
+        )
 
     q, k, v = (
         project(linear, x, part).unflatten(-1, (heads, d)).transpose(1, 2)

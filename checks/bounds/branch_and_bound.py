@@ -7,7 +7,7 @@ import itertools
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import torch
@@ -27,6 +27,10 @@ History = tuple[tuple[float, float, float], ...]
 """Seconds since the bounding began, with the lower and the upper bound at that time."""
 
 _PROBE_EVERY = 8
+_TURNS_PAST_THE_FLOOR = 4
+"""Once no proof is possible, a few more turns bring the bound down from the whole domain's."""
+
+_NEAR, _SPARE_PIECES = 8.0, 1.0
 _FLOOR_MARGIN = 1.01
 _HISTORY = 200
 
@@ -76,8 +80,8 @@ class Problem(Protocol):
         """How many boxes `roots` yields. All have the same ranges."""
 
     @property
-    def cut_twice_above(self) -> float:
-        """A box whose bound is this many times too high is cut twice before it is bounded."""
+    def most_pieces(self) -> int:
+        """How many pieces a box may be cut into before they are bounded."""
 
     def roots(self) -> Iterable[Boxes]:
         """Batches of boxes that cover the domain."""
@@ -116,6 +120,8 @@ class ErrorBounds:
 
     lower: float  # reached by an input that replays
     upper: float | None  # proven, rounding included
+    floor: float = field(default=0.0, metadata=UNSERIALISED, repr=False, compare=False)
+    """The highest bound met at a single point, which no cutting gets under."""
     history: History = field(default=(), metadata=UNSERIALISED, repr=False, compare=False)
 
     def verdict(self, tolerance: float) -> Verdict:
@@ -146,15 +152,56 @@ class _Bounded:
         columns = zip(*((each.upper, each.share, each.looseness) for each in parts), strict=True)
         return _Bounded(Boxes.join([each.boxes for each in parts]), *map(torch.cat, columns))
 
-    def halved(self, problem: Problem) -> _Bounded:
-        """Each box cut on its loosest axis. Both sides inherit its bound."""
+    def cut(self, pieces: Tensor, problem: Problem) -> tuple[_Bounded, Tensor]:
+        """Each box in so many like pieces, which inherit its bound, and the box of each."""
+        done, left, origin = [], self, torch.arange(len(pieces))
+        origins = []
+        while len(pieces):
+            fewer = pieces // 2
+            left = left._cut_once(fewer / pieces, problem)
+            pieces, origin = torch.cat([fewer, pieces - fewer]), origin.repeat(2)
+            whole = pieces == 1
+            done.append(left[whole])
+            origins.append(origin[whole])
+            left, pieces, origin = left[~whole], pieces[~whole], origin[~whole]
+        return _Bounded.join(done), torch.cat(origins)
+
+    def _cut_once(self, fraction: Tensor, problem: Problem) -> _Bounded:
+        """On the loosest axis, with a `fraction` of at most a half below the cut."""
         chosen = torch.zeros_like(self.looseness, dtype=torch.bool)
         chosen.scatter_(1, self.looseness.argmax(1, keepdim=True), True)
-        boxes = self.boxes.cut(chosen, problem.cut_points(self.boxes))
-        kept = (boxes.hi - boxes.lo) / (self.boxes.hi - self.boxes.lo).repeat(2, 1)
+        lo, middle = self.boxes.lo, problem.cut_points(self.boxes)
+        boxes = self.boxes.cut(chosen, lo.lerp(middle, 2 * fraction[:, None].to(lo)))
+        kept = (boxes.hi - boxes.lo) / (self.boxes.hi - lo).repeat(2, 1)
         share = self.share.repeat(2) * kept[chosen.repeat(2, 1)].nan_to_num(0.5)
-        looseness = self.looseness.where(~chosen, self.looseness / 2).repeat(2, 1)
-        return _Bounded(boxes, self.upper.repeat(2), share, looseness)
+        looseness = self.looseness.repeat(2, 1)
+        shrunk = looseness * torch.cat([fraction, 1 - fraction])[:, None]
+        return _Bounded(
+            boxes, self.upper.repeat(2), share, shrunk.where(chosen.repeat(2, 1), looseness)
+        )
+
+
+@dataclass(slots=True)
+class _Forecast:
+    """How many pieces a box needs, if cutting it in m lowers its bound by a factor of m^rate.
+
+    Bounding a box that then has to be cut is wasted work. The rate is learned near the target.
+    """
+
+    most: int
+    rate: float = 1.0
+
+    def pieces(self, upper: Tensor, target: float) -> Tensor:
+        """At least 2."""
+        needed = _SPARE_PIECES * (upper.double() / max(target, 1e-300)) ** (1 / self.rate)
+        return needed.ceil().clamp(2, self.most).long()
+
+    def learn(self, before: Tensor, after: Tensor, pieces: Tensor, target: float) -> None:
+        """From each piece's bound, its box's, and the number of pieces in that."""
+        near = (before < _NEAR * target) & (after > 0)
+        if near.any():
+            rates = (before / after).log()[near] / pieces[near].log()
+            self.rate = max(rates.median().item(), 0.1)
 
 
 @dataclass(slots=True)
@@ -174,18 +221,19 @@ class _Frontier:
 
     def push(self, new: _Bounded, target: float) -> None:
         new = self._still_open(new, target)
-        step = max(self.batch // 8, 1)
+        step = max(self.batch // 16, 1)
         for start in range(0, len(new.boxes), step):
             entry = (-new.upper[start].item(), next(self._order), new[start : start + step])
             heapq.heappush(self._heap, entry)
         self.size += len(new.boxes)
 
-    def pop(self, target: float) -> _Bounded:
+    def pop(self, target: float, forecast: _Forecast) -> _Bounded:
+        """The worst boxes, as many as have a batch of pieces."""
         parts, count = [], 0
-        while self.worst_open > target and count < self.batch // 2:
+        while self.worst_open > target and count < self.batch:
             parts.append(heapq.heappop(self._heap)[2])
-            count += len(parts[-1].boxes)
-        self.size -= count
+            count += int(forecast.pieces(parts[-1].upper, target).sum())
+            self.size -= len(parts[-1].boxes)
         return self._still_open(_Bounded.join(parts), target)
 
     def _still_open(self, some: _Bounded, target: float) -> _Bounded:
@@ -204,6 +252,7 @@ def bracket(problem: Problem, goal: Goal, lower: float) -> ErrorBounds:
     """
     frontier = _Frontier(max(problem.batch, 2))
     floor, start, history = 0.0, time.monotonic(), []
+    forecast, turns_left = _Forecast(problem.most_pieces), _TURNS_PAST_THE_FLOOR
 
     def bound(boxes: Boxes, target: float) -> tuple[Tensor, Tensor]:
         try:
@@ -235,21 +284,26 @@ def bracket(problem: Problem, goal: Goal, lower: float) -> ErrorBounds:
             upper, target = frontier.worst_open, goal.target(lower, floor)
             exhausted = goal.deadline.passed or frontier.size > OPEN_BOXES_LIMIT
             history.append((time.monotonic() - start, lower, max(upper, frontier.closed)))
-            if upper <= target or lower > goal.tolerance or exhausted:
+            turns_left -= floor > goal.tolerance and not goal.ratio
+            if upper <= target or lower > goal.tolerance or exhausted or turns_left < 0:
                 break
             done = frontier.closed_share
             advance(done, f"error {lower:.3g} to {upper:.3g}; {done:.1%} of the domain is done")
-            worst = frontier.pop(target)
-            if turn < _PROBE_EVERY or turn % _PROBE_EVERY == 0:
+            worst = frontier.pop(target, forecast)
+            if turn % _PROBE_EVERY == _PROBE_EVERY // 2:
                 probe(worst.boxes)
-            halves = worst.halved(problem)
-            again = halves.upper > problem.cut_twice_above * target
-            halves = _Bounded.join([halves[~again], halves[again].halved(problem)])
+            elif turn < _PROBE_EVERY:
+                lower = problem.attack(worst.boxes[:_ATTACKED])
             target = goal.target(lower, floor)
-            bounds, looseness = bound(halves.boxes, target)
-            bounds = bounds.minimum(halves.upper)
-            frontier.push(_Bounded(halves.boxes, bounds, halves.share, looseness), target)
+            pieces = forecast.pieces(worst.upper, target)
+            parts, origin = worst.cut(pieces, problem)
+            bounds, looseness = bound(parts.boxes, target)
+            bounds = bounds.minimum(parts.upper)
+            forecast.learn(parts.upper, bounds, pieces[origin], target)
+            frontier.push(replace(parts, upper=bounds, looseness=looseness), target)
 
     upper = max(frontier.closed, frontier.worst_open)
     thinned = (*history[: -1 : len(history) // _HISTORY + 1], history[-1])
-    return ErrorBounds(lower=lower, upper=upper if upper < math.inf else None, history=thinned)
+    return ErrorBounds(
+        lower=lower, upper=upper if upper < math.inf else None, floor=floor, history=thinned
+    )

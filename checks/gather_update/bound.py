@@ -1,6 +1,5 @@
 """A proven bound on |layer − reference| in a box of inputs: attention, then the FFN."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -103,7 +102,7 @@ class GatherUpdateProblem:
     domain: Interval
     clamp: float
     search: LayerSearch
-    cut_twice_above: float = math.inf
+    most_pieces: int = 2
 
     @property
     def batch(self) -> int:
@@ -176,6 +175,7 @@ class GatherUpdateProblem:
         error = rounding.log_odds(tables.weight, tables.bias, logits.magnitude.amax(0))
         gap += (-wanted_bias + tables.bias).widened(error)
         upper = output_gap(_pairs(wanted_logits, wanted_bias), gap).amax((0, 1))
+        upper = upper + 0 * error  # without a clamp, a slot at 0 or 1 can end in NaN
         leak = (slope.hi.amax(0) * (tables.value[..., 0].abs() @ stray)).sum(0) / (4 * upper)
         return upper + rounding.output, self._looseness(attention, leak)
 

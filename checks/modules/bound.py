@@ -1,17 +1,19 @@
 """A proven bound on |model − reference| in boxes of a task's inputs."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import reduce
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import partial
 
-import sympy
 import torch
 from torch import Tensor
 
 from bpverify.checks.bounds.branch_and_bound import Boxes
-from bpverify.checks.modules import functions, rules
+from bpverify.checks.modules import rules
+from bpverify.checks.modules.extremes import distance_within_limits, largest_size
 from bpverify.checks.modules.forms import Basis, Form
+from bpverify.checks.modules.formulas import enclose_formulas
+from bpverify.checks.modules.plan import Function, Plan, as_cuda_graph
 from bpverify.checks.modules.program import Program, capture_program
 from bpverify.checks.modules.rules import UnsupportedError
 from bpverify.core.deadline import Deadline
@@ -23,50 +25,15 @@ from bpverify.models.tasks.domain import Domain
 from bpverify.models.tasks.references import Code, Formulas
 from bpverify.models.tasks.task_model import TaskModel
 
-_SHARD_ELEMENTS, _LEAST_TENSOR, _GPU_FACTOR = 6144, 24, 64
+_SHARD_ELEMENTS, _MOST_BOXES, _GPU_FACTOR = 46_080, 1024, 16
+
+_RUNS_BEFORE_A_PLAN = 6
+"""On a CPU, making a plan costs about as much as it saves in so many runs."""
+
+_TRACED_ELEMENTS = 2**22
+"""Tracing errors back takes a weight for each output and each element of the largest tensor."""
 
 _LEAST_CAPTURE_SECONDS = 1.0
-
-_FOLDED = {
-    sympy.Add: rules.add,
-    sympy.Mul: rules.multiply,
-    sympy.Max: rules.maximum,
-    sympy.Min: rules.minimum,
-}
-_APPLIED: dict[type, Callable[[Form], Form]] = {
-    sympy.exp: functions.exp,
-    sympy.log: functions.log,
-    sympy.tanh: functions.tanh,
-    sympy.Abs: rules.absolute,
-}
-
-
-def enclose(expression: sympy.Expr, known: dict[object, Form], basis: Basis) -> Form:
-    """A form for a SymPy expression. `known` holds its symbols by name, and gains its parts."""
-    key = expression.name if expression.is_Symbol else expression
-    if key in known:
-        return known[key]
-    if expression.is_number and expression.is_extended_real:
-        number = torch.tensor(float(expression.evalf(30)), dtype=torch.float64, device=basis.device)
-        form = basis.exactly(number)
-        form = form.widened(basis.error(0) * form.size + torch.finfo(basis.dtype).tiny)
-    elif expression.is_Pow:
-        base, exponent = expression.args
-        exact = exponent.is_Number and (2 * sympy.Rational(exponent)).is_Integer
-        form = rules.power(
-            enclose(base, known, basis),
-            float(exponent) if exact else enclose(exponent, known, basis),
-        )
-    elif expression.func in _FOLDED:
-        form = reduce(
-            _FOLDED[expression.func], (enclose(each, known, basis) for each in expression.args)
-        )
-    elif expression.func in _APPLIED:
-        form = _APPLIED[expression.func](enclose(expression.args[0], known, basis))
-    else:
-        raise UnsupportedError(f"{expression.func} in the reference")
-    known[key] = form
-    return form
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -75,17 +42,20 @@ class Bounder:
 
     program: Program
     reference: Formulas | Program
+    of_probabilities: bool  # the reference is known to lie in [0, 1]
     cases: Tensor  # [case, discrete input]
     widths: Tensor  # [real input]: of the whole domain
     dtype: torch.dtype
     device: torch.device
     deadline: Deadline
+    _runs: Counter[int] = field(default_factory=Counter)  # of full shards, for each case
+    _plans: dict[int, Function] = field(default_factory=dict)  # for the case that was run last
 
     @property
     def shard(self) -> int:
         """How many boxes to bound at once: few enough to stay in a CPU's cache."""
-        elements = _SHARD_ELEMENTS * (1 if self.device.type == "cpu" else _GPU_FACTOR)
-        return max(1, min(elements // self.program.largest, elements // _LEAST_TENSOR))
+        factor = 1 if self.device.type == "cpu" else _GPU_FACTOR
+        return max(1, min(factor * _SHARD_ELEMENTS // self.program.largest, factor * _MOST_BOXES))
 
     def fingerprint(self) -> str | None:
         """A hash of all that a bound depends on. None if a user's rule is part of that."""
@@ -95,41 +65,75 @@ class Bounder:
 
     @torch.no_grad()
     def outputs_at(self, reals: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
-        """The range [1, judged output] of every evaluation at one input [1, real input]."""
-        point = reals.to(self.device)
-        variables = Basis(reals.shape[1], 1, self.dtype, self.device).variables(point, point)
-        lo, hi = self.program.run(variables, choices.to(self.device), self.deadline).range()
-        return lo.flatten(1).cpu(), hi.flatten(1).cpu()
+        """The range [input, judged output] of every evaluation at some inputs of one case."""
+        points = reals.to(self.device)
+        lo, hi = self._outputs(choices.to(self.device), points, points).range()
+        return lo.cpu(), hi.cpu()
 
     @torch.no_grad()
     def __call__(self, boxes: Boxes) -> tuple[Tensor, Tensor]:
         """The bound in each box of one case, and how much a cut on each axis would help."""
-        (case,) = boxes.case.unique()
-        choices = self.cases[case].to(self.device)
-        count, inputs = boxes.lo.shape
-        basis = Basis(inputs, count, self.dtype, self.device)
+        (case,) = boxes.case.unique().tolist()
         ends = boxes.lo.to(self.device), boxes.hi.to(self.device)
-        outputs = _columns(self.program.run(basis.variables(*ends), choices, self.deadline))
-        pairs = zip(outputs, self._references(basis, ends, choices), strict=True)
-        errors = [rules.add(output, reference, alpha=-1) for output, reference in pairs]
-        for error in errors:
-            error.note_influence()
-        upper = torch.stack([error.size for error in errors]).amax(0).double().cpu()
-        upper = (upper * (1 + basis.error(1))).nan_to_num(math.inf, math.inf)
-        # A little weight on plain width makes sure that every axis is cut in the end.
-        width = ((boxes.hi - boxes.lo) / self.widths).nan_to_num(0.0)
-        influence = basis.influence.T.cpu() / basis.influence.sum(0).cpu()[:, None].clamp(min=1)
-        return upper, influence + 0.1 * width / width.sum(1, keepdim=True)
+        enclose = partial(self._enclose, self.cases[case].to(self.device))
+        if not self._is_worth_a_plan(case, len(boxes)):
+            upper, looseness = enclose(*ends)
+            return upper.cpu(), looseness.cpu()
+        self.deadline.check()
+        filled = torch.arange(self.shard, device=self.device) % len(boxes)
+        full = [each[filled] for each in ends]
+        if case in self._plans:
+            upper, looseness = self._plans[case](*full)
+        else:
+            self._plans.clear()
+            plan, self._runs[case] = Plan(enclose, full), 0
+            self._plans[case] = as_cuda_graph(plan, full) if self.device.type == "cuda" else plan
+            upper, looseness = plan.first_results
+        return upper[: len(boxes)].cpu(), looseness[: len(boxes)].cpu()
 
-    def _references(self, basis: Basis, ends: tuple[Tensor, Tensor], choices: Tensor) -> list[Form]:
-        """A program may renumber the symbols, so the model's outputs must not share any with it."""
-        reals = basis.variables(*ends)
+    def _is_worth_a_plan(self, case: int, boxes: int) -> bool:
+        """A user's rule might decide by what a plan cannot see. On a GPU, spare boxes are free."""
+        if boxes > self.shard or not (
+            self.program.is_ours and getattr(self.reference, "is_ours", True)
+        ):
+            return False
+        if self.device.type == "cuda" and (len(self.cases) == 1 or case in self._plans):
+            return True
+        self._runs[case] += boxes == self.shard
+        return boxes == self.shard and (
+            case in self._plans or self._runs[case] > _RUNS_BEFORE_A_PLAN
+        )
+
+    def _outputs(self, choices: Tensor, lo: Tensor, hi: Tensor) -> Form:
+        """[judged output]."""
+        outputs = math.prod(self.program.output.shape)
+        traced = outputs * self.program.largest <= _TRACED_ELEMENTS
+        basis = Basis(lo.shape[1], lo.shape[0], self.dtype, self.device, traced=traced)
+        found = self.program.run(basis.variables(lo, hi), choices, self.deadline).tightened()
+        basis.traced = False
+        return found.reshaped((outputs,))
+
+    def _enclose(self, choices: Tensor, lo: Tensor, hi: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = self._outputs(choices, lo, hi)
+        basis, reals = outputs.basis, outputs.basis.variables(lo, hi)
         if isinstance(self.reference, Program):
-            found = self.reference.run(reals, choices, self.deadline)
-            return _columns(found.without_symbols())
-        inputs = [*_columns(reals), *map(basis.exactly, choices)]
-        known: dict[object, Form] = dict(zip(self.reference.names, inputs, strict=True))
-        return [enclose(each, known, basis) for each in self.reference.expressions.values()]
+            expected = self.reference.run(reals, choices, self.deadline).without_symbols()
+        else:
+            expected = enclose_formulas(self.reference, reals, choices)
+        expected = expected.reshaped(outputs.shape)
+        error = rules.add(outputs, expected, alpha=-1)
+        error.note_influence()
+        upper = largest_size(error).double() * (1 + basis.error(1))
+        known = distance_within_limits(outputs, expected, of_probabilities=self.of_probabilities)
+        upper = upper if known is None else upper.fmin(known)
+        # A little weight on plain width makes sure that every axis is cut in the end.
+        width, influence = (
+            ((hi - lo) / self.widths.to(self.device)).nan_to_num(0.0),
+            basis.influence.T,
+        )
+        influence = influence / influence.sum(1, keepdim=True).clamp(min=1)
+        looseness = influence + 0.1 * width / width.sum(1, keepdim=True)
+        return upper.amax(1).nan_to_num(math.inf, math.inf), looseness
 
 
 def check_precision(model: TaskModel) -> None:
@@ -170,18 +174,10 @@ def build_bounder(
     return Bounder(
         program=program,
         reference=enclosable,
+        of_probabilities=not isinstance(reference, Formulas | Code),  # a network's or a process's
         cases=domain.cases(),
         widths=high - low,
         dtype=model.dtype,
         device=device,
         deadline=deadline,
     )
-
-
-def _columns(x: Form) -> list[Form]:
-    """The elements of x, each as a form of its own."""
-    flat = x.reshaped((x.shape.numel(),))
-    return [
-        Form(x.basis, *each)
-        for each in zip(flat.terms.unbind(-1), flat.slack.unbind(-1), strict=True)
-    ]

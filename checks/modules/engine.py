@@ -3,19 +3,22 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from bpverify.checks.bounds.branch_and_bound import Boxes, ErrorBounds, bracket
 from bpverify.checks.bounds.search import SAMPLES, Search
-from bpverify.checks.bounds.workers import shard_workers
+from bpverify.checks.bounds.workers import Spread, spread_over_cores
 from bpverify.checks.modules.bound import Bounder, build_bounder
 from bpverify.checks.modules.mechanism import mechanism_evidence
 from bpverify.checks.modules.rules import UnsupportedError
 from bpverify.checks.verify.engine import Engine, Evidence, Settings, Subject
+from bpverify.checks.verify.explanation import rounded_up
 from bpverify.checks.verify.outcome import Method
-from bpverify.core.cluster import Workers
 from bpverify.core.progress import stage
 from bpverify.core.resumable import Journal, fingerprint, resumable
 from bpverify.models.capture.graph import CaptureError
@@ -25,7 +28,9 @@ from bpverify.models.tasks.references import Code
 MOST_REALS, MOST_CASES = 32, 100_000
 
 _CROSS_CHECKED = 4
-_SHARDS_EACH = 8
+Arrays = tuple[NDArray[Any], ...]
+
+_SHARDS_EACH = 16
 _ROOTS_AT_ONCE = 64
 
 
@@ -90,7 +95,7 @@ def bound_module(search: Search, settings: Settings) -> tuple[ErrorBounds, str |
             if _leaves_enclosure(bounder, search):
                 return unbounded, "the module does not run as its graph says"
         with (
-            shard_workers(settings.cluster, settings.device) as workers,
+            spread_over_cores(_OnArrays(bounder), settings.cluster, settings.device) as workers,
             resumable(bounder.fingerprint()) as journal,
         ):
             problem = ModuleProblem(
@@ -98,7 +103,7 @@ def bound_module(search: Search, settings: Settings) -> tuple[ErrorBounds, str |
             )
             bounds = bracket(problem, goal, search.worst.error)
             journal.keep = goal.deadline.passed
-        return replace(bounds, lower=search.worst.error), None
+        return replace(bounds, lower=search.worst.error), _floor_in_words(bounds.floor, search)
     except CaptureError as error:
         return unbounded, f"no one graph stands for the module, as {error}"
     except UnsupportedError as error:
@@ -107,16 +112,42 @@ def bound_module(search: Search, settings: Settings) -> tuple[ErrorBounds, str |
         return unbounded, None
 
 
+def _floor_in_words(floor: float, search: Search) -> str | None:
+    """Why no amount of time would help, if that is so."""
+    goal, model = search.goal, search.model
+    if floor <= (goal.tolerance if goal.tolerance < math.inf else goal.ratio * search.worst.error):
+        return None
+    if floor == math.inf:
+        return "even at a single input, a step could overflow or be undefined once it is rounded"
+    remedy = ", or verify the model in float64" * (model.dtype == torch.float32)
+    return (
+        f"with the most that {model.precision} rounding could add, the bound at a single input is "
+        f"{rounded_up(floor)}, and more time will not lower it; use a tolerance above that{remedy}"
+    )
+
+
 def _leaves_enclosure(bounder: Bounder, search: Search) -> bool:
     """A second line of defence: real runs, alone and in a batch, must lie in the graph's forms."""
     reals, choices = search.sample(_CROSS_CHECKED)
     together = search.model.run(reals, choices)
-    for point, chosen, batched in zip(reals.split(1), choices, together, strict=True):
-        lo, hi = bounder.outputs_at(point, chosen)
-        outputs = torch.cat([search.model.run(point, chosen[None]), batched[None]])
-        if ((outputs < lo) | (outputs > hi)).any():
+    alone = torch.cat([*map(search.model.run, reals.split(1), choices.split(1))])
+    outputs = torch.stack([together, alone])
+    for case in {tuple(each) for each in choices.tolist()}:
+        rows = (choices == choices.new_tensor(case)).all(1)
+        lo, hi = bounder.outputs_at(reals[rows], choices[rows][0])
+        if ((outputs[:, rows] < lo) | (outputs[:, rows] > hi)).any():
             return True
     return False
+
+
+@dataclass(frozen=True, slots=True)
+class _OnArrays:
+    """Arrays cross between processes as plain bytes, where tensors would use shared memory."""
+
+    bounder: Bounder
+
+    def __call__(self, boxes: Arrays) -> Arrays:
+        return tuple(each.numpy() for each in self.bounder(Boxes(*map(torch.tensor, boxes))))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -125,9 +156,9 @@ class ModuleProblem:
 
     bounder: Bounder
     search: Search
-    workers: Workers
+    workers: Spread[Arrays, Arrays]
     journal: Journal
-    cut_twice_above: float = 8.0
+    most_pieces: int = 12
 
     @property
     def batch(self) -> int:
@@ -154,19 +185,26 @@ class ModuleProblem:
         return self.search.from_boxes(boxes, self.bounder.cases[boxes.case])
 
     def bound(self, boxes: Boxes, goal: float) -> tuple[Tensor, Tensor]:
-        """Boxes of one case and of like width share a shard, since they need like symbols."""
-        order = (boxes.hi - boxes.lo).sum(1).argsort(stable=True)
-        order = order[boxes.case[order].argsort(stable=True)]
-        _, counts = boxes.case.unique(return_counts=True)
-        shards = [
-            boxes[part]
+        """Each shard has boxes of one case. Shards are full, unless that would leave cores idle."""
+        order, (_, counts) = boxes.case.argsort(stable=True), boxes.case.unique(return_counts=True)
+        size = self.bounder.shard
+        if len(boxes) < 4 * size * self.workers.count:
+            rounds = math.ceil(len(boxes) / (size * self.workers.count))
+            size = min(size, max(math.ceil(len(boxes) / (rounds * self.workers.count)), size // 4))
+        shards: list[Arrays] = [
+            (boxes.lo[part].numpy(), boxes.hi[part].numpy(), boxes.case[part].numpy())
             for same in order.split(counts.tolist())
-            for part in same.tensor_split(math.ceil(len(same) / self.bounder.shard))
+            for part in same.split(size)
         ]
-        results = self.journal.map(self.bounder, shards, _key, self.workers.executor)
-        upper, looseness = (torch.cat(each)[order.argsort()] for each in zip(*results, strict=True))
+        results = self.journal.map(
+            self.workers.function, shards, _key, self.workers.executor(len(shards))
+        )
+        upper, looseness = (
+            torch.from_numpy(np.concatenate(each))[order.argsort()]
+            for each in zip(*results, strict=True)
+        )
         return upper, looseness
 
 
-def _key(boxes: Boxes) -> str:
-    return fingerprint(*(each.numpy().tobytes() for each in (boxes.lo, boxes.hi, boxes.case)))
+def _key(boxes: Arrays) -> str:
+    return fingerprint(*(each.tobytes() for each in boxes))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -40,6 +40,7 @@ class Smooth:
     dip: float | None = 0.0
     gated: bool = False
     absolute: bool = False
+    limits: tuple[float, float] = (-math.inf, math.inf)  # that no kernel's result leaves
 
     def __call__(self, x: Form, least: float | None = None) -> Form:
         """Enclose f(x), where x is known to be at least `least`.
@@ -56,32 +57,41 @@ class Smooth:
         radius = ((hi - lo) / 2).maximum(middle.abs() * 1e-9) * (1 + 1e-6) + _LEAST_RADIUS
         step = radius * math.sqrt(0.75)
         left, right = middle - step, middle + step
-        ends = self.value(torch.stack([lo, hi]))
-        below, at, above = self.value(torch.stack([left, middle, right]))
+        values = self.value(torch.stack([left, middle, right, lo, hi]))
+        (below, at, above), ends = values[:3], values[3:]
         rise, fall = (above - at) / (right - middle), (at - below) / (middle - left)
         curvature = (rise - fall) / (right - left)
         offset = x.centre - middle
-        slope = rise + curvature * (middle - right)
-        size = ends.abs().amax(0).maximum(at.abs()) + (hi.abs() + lo.abs() if self.gated else 0)
-        size += 1.0 if self.dip is None or self.absolute else 0.0
+        slope = torch.addcmul(rise, curvature, middle - right)
+        size = ends.abs().amax(0).maximum(at.abs())
+        size = size + (hi.abs() + lo.abs()) if self.gated else size
+        size = size + 1.0 if self.dip is None or self.absolute else size
         library = size * (x.basis.error(2 * LIBRARY_ULPS + 4) / 2 + _FLOAT64_ERROR)
-        third = self.third(middle - radius, middle + radius)
-        lever = offset.abs() * (slope.abs() + curvature.abs() * (offset.abs() + 2 * x.radius))
-        far = radius + offset.abs() + x.radius
-        underflow = _FLOAT64_TINY * (radius * radius) * radius + _FLOAT64_TINY * far * (4 + far)
-        form = quadratic(
-            x,
-            at + offset * (slope + curvature * offset),
-            slope + 2 * curvature * offset,
-            curvature,
-            third * radius**3 * (1.001 / 24) + library + _FLOAT64_ERROR * lever + underflow,
+        third, away, bend = (
+            self.third(middle - radius, middle + radius),
+            offset.abs(),
+            curvature.abs(),
         )
-        if self.dip is None:
-            return form
-        floor, ceiling = ends.amin(0) - self.dip - library, ends.amax(0) + library
-        return form.within(
-            floor, ceiling, ~third.isnan() & (2 * ceiling).to(x.slack).isfinite() & floor.isfinite()
-        )
+        lever = away * torch.addcmul(slope.abs(), bend, torch.add(away, x.radius, alpha=2))
+        # Underflow costs `tiny` times radius³ and far·(4 + far), where far = this − 2.
+        far = (radius + away).add_(x.radius).add_(2).mul_(_FLOAT64_TINY ** (1 / 3))
+        error = torch.addcmul(library, third, radius**3, value=1.001 / 24)
+        error.add_(lever, alpha=_FLOAT64_ERROR).add_(far**3, alpha=2)
+        value = torch.addcmul(at, offset, torch.addcmul(slope, curvature, offset))
+        slope = torch.addcmul(slope, curvature, offset, value=2)
+        parabola = torch.stack([value, slope, curvature, error])
+        if self.dip is not None:  # the ends bound it too, which is better on a wide range
+            least_value, most_value = ends.aminmax(dim=0)
+            floor, ceiling = least_value - self.dip - library, most_value + library
+            half = (ceiling - floor).mul_(0.5).add_(size + self.dip, alpha=_FLOAT64_ERROR)
+            steep, bent = parabola[1:3].abs().to(x.basis.dtype)  # these may overflow
+            square = torch.addcmul(x.nonlinear**2, x.linear, x.higher, value=4)
+            square.add_(8 * x.basis.tiny)
+            slack = torch.addcmul(error, steep, x.slack).addcmul_(bent, square, value=0.5)
+            zero = torch.zeros_like(half)
+            flat = torch.stack([(floor + ceiling) / 2, zero, zero, half])
+            parabola = parabola.where((slack <= half) | third.isnan(), flat)
+        return replace(quadratic(x, *parabola.to(x.basis.dtype)), limits=self.limits)
 
 
 def _nearest_zero(lo: Tensor, hi: Tensor) -> Tensor:
@@ -114,7 +124,7 @@ def _atanh_third(lo: Tensor, hi: Tensor) -> Tensor:
 exp = Smooth(torch.exp, lambda lo, hi: hi.exp())
 log = Smooth(torch.log, lambda lo, hi: (2 / lo**3).where(lo > 0, math.nan))
 # σ‴ = σ′·(1 − 6σ′), where 0 < σ′ ≤ min(¼, exp(−|x|)).
-sigmoid = Smooth(torch.sigmoid, _decaying(0.125, 1, 1))
+sigmoid = Smooth(torch.sigmoid, _decaying(0.125, 1, 1), limits=(0, 1))
 # tanh x = 2σ(2x) − 1, so its bounds are 16 times σ's, at 2x.
 tanh = Smooth(torch.tanh, _decaying(2, 16, 2), absolute=True)
 # erf‴ = (4/√π)(2x² − 1)·exp(−x²) peaks at 0, at 2.257. Times exp(2|x|) it peaks at 18.0.
@@ -145,23 +155,26 @@ def kinked(x: Form, below: float) -> Form:
     than a line, but costs slack of its own, so α is chosen with that cost counted.
     """
     x.note_influence()
-    tiny = torch.finfo(x.slack.dtype).tiny
-    centre, radius = x.centre, x.radius + tiny
-    s = (0.5 + centre / radius / 2).clamp(0, 1)
-    lesser = s.minimum(1 - s)
-    depth = 4 * s * (1 - s)
-    cost = (x.higher / radius) * 3
-    alpha = (lesser / (2 * (1 - depth + cost).sqrt())).clamp(max=0.5).where(cost < depth, 0)
-    alpha = alpha.where(alpha > radius * tiny, 0)  # or else the curvature would underflow
-    most = ((2 * alpha - lesser).clamp(min=0).square() / (4 * alpha)).nan_to_num(0.0)
-    least = depth * (alpha - 0.5)
-    value = centre.where(s >= 1, radius * s) + radius * ((most + least) / 2 - alpha)
-    error = radius * (most - least) / 2 + x.basis.error(8) * x.size.where(centre > -2 * radius, 0)
-    gain = 1 - below
-    return quadratic(
-        x,
-        below * centre + gain * value,
-        below + gain * s,
-        gain * (alpha / radius).double(),
-        abs(gain) * error + abs(below) * x.basis.error(2) * x.size + 0 * x.size,
+    basis, centre, radius = x.basis, x.centre, x.radius + x.basis.tiny
+    s = (centre / radius).mul_(0.5).add_(0.5).clamp_(0, 1)
+    rest = 1 - s
+    lesser, depth = s.minimum(rest), (s * rest).mul_(4)
+    gain = torch.addcdiv(depth, x.higher, radius, value=-3)  # the depth, less the cost
+    alpha = (lesser * (1 - gain).clamp_(min=1e-6).rsqrt_()).mul_(0.5).clamp_(max=0.5)
+    alpha.mul_(gain.sign().clamp_(min=0))
+    # Where α is zero so is the numerator. Elsewhere α > lesser / 2, which is 0 or above 1e-17.
+    most = torch.add(-lesser, alpha, alpha=2).clamp_(min=0).square_() / (4 * alpha).clamp_(
+        min=1e-30
     )
+    least = depth.mul_(alpha - 0.5)
+    value = torch.addcmul(centre.maximum(radius * s), radius, (most + least).mul_(0.5).sub_(alpha))
+    # These steps err only near the kink, where the size is about twice the radius at most.
+    near = torch.add(centre, radius, alpha=2).clamp_(min=0).minimum(radius)
+    error = (most - least).mul_(radius).mul_(0.5).add_(near, alpha=3 * basis.error(8))
+    curvature = alpha / radius
+    if below:
+        value = torch.add(below * centre, value, alpha=1 - below)
+        s, curvature = (1 - below) * s + below, (1 - below) * curvature
+        rounding = (abs(below) + abs(1 - below)) * basis.error(2)
+        error = torch.add(abs(1 - below) * error, x.size, alpha=rounding)
+    return replace(quadratic(x, value, s, curvature, error), sparse=True)

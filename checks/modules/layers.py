@@ -1,6 +1,7 @@
 """Softmax, normalisation and attention on forms."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -8,43 +9,39 @@ from torch import Tensor
 from bpverify.checks.bounds.intervals import LIBRARY_ULPS
 from bpverify.checks.modules import functions
 from bpverify.checks.modules.arithmetic import (
+    add,
     affine,
-    centred,
     contract,
     multiply,
     total,
     transposed,
+    weighted_mean,
 )
-from bpverify.checks.modules.forms import Form
-
-MASKED_BELOW = -1e30
-"""Adding a constant below this masks a score, provided that no score is larger than `_MODEST`."""
+from bpverify.checks.modules.forms import MASKED_BELOW, Form, Masks
+from bpverify.checks.modules.sharing import with_symbols
 
 _MODEST = 1e20
 """Far below 1e30 − 1e3, so a masked score stays where exp gives exactly zero in either type."""
 
 
-def masked_places(x: Form) -> Tensor:
-    """Where x holds a masked score. Overflow also gives −∞, but never with a radius of zero."""
-    low = x.centre <= MASKED_BELOW
-    return low & (x.radius == 0) if low.any() else low
+def unmasked(x: Form) -> tuple[Form, Tensor | None]:
+    """x with zeros for any masked scores, and where they were.
+
+    Overflow also gives −∞, but never with a radius of zero.
+    """
+    if not x.masks:
+        return x, None
+    mask = (x.centre <= MASKED_BELOW) & (x.radius == 0)
+    return x.replaced(mask, 0.0, 0.0), mask
 
 
-def unmasked(x: Form) -> tuple[Form, Tensor]:
-    """x with zeros for its masked scores, and where they were."""
-    mask = masked_places(x)
-    return (Form(x.basis, x.terms.where(~mask, 0), x.slack) if mask.any() else x), mask
-
-
-def masked(x: Form, mask: Tensor) -> Form:
-    """x with the scores at `mask` masked."""
-    if not mask.any():
+def masked(x: Form, mask: Tensor | None, kind: Masks = Masks.ANY) -> Form:
+    """x with the scores at `mask` masked, provided that no score is larger than `_MODEST`."""
+    if mask is None:
         return x
     modest = x.size < _MODEST
-    mask = mask & modest
-    terms = x.terms.where(~mask, 0)
-    terms[0] = x.centre.where(~mask, -math.inf)
-    return Form(x.basis, terms, x.slack.where(modest, math.inf).where(~mask, 0))
+    result = x.widened(torch.where(modest, 0.0, math.inf)).replaced(mask & modest, -math.inf, 0.0)
+    return replace(result, masks=kind, known_reach=None)
 
 
 def softmax(scores: Form, exp_ulps: int = LIBRARY_ULPS) -> Form:
@@ -52,22 +49,26 @@ def softmax(scores: Form, exp_ulps: int = LIBRARY_ULPS) -> Form:
     basis, length = scores.basis, scores.shape[-1]
     weights = scores.centre.softmax(-1)
     scores, mask = unmasked(scores)
-    finite = (scores.size < _MODEST).all(-1, keepdim=True) & ~mask.all(-1, keepdim=True)
-    shifted, _ = centred(scores, -1, weights)
-    if mask.any():
-        shifted = Form(basis, shifted.terms.where(~mask, 0), shifted.slack.where(~mask, 0))
-    powers = affine(functions.exp(shifted), ~mask)
-    powers.share_slack()
+    finite = (scores.size < _MODEST).all(-1, keepdim=True)
+    scores = with_symbols(scores.without_symbols())
+    shifted = add(scores, weighted_mean(scores, weights), minus=True)
+    if mask is None:
+        powers = functions.exp(shifted)
+    else:
+        finite = finite & ~mask.all(-1, keepdim=True)
+        shifted = shifted.replaced(mask, 0.0, 0.0)
+        powers = affine(functions.exp(shifted), ~mask)
     result = multiply(powers, functions.power(-1)(total(powers, (-1,))))
     # The model subtracts the top score instead, and no weight survives a difference past log(tiny).
-    span = (2 * shifted.size.amax(-1, keepdim=True)).clamp(
-        max=-math.log(torch.finfo(basis.dtype).tiny)
-    )
+    span = (2 * shifted.size.amax(-1, keepdim=True)).clamp(max=-math.log(basis.tiny))
     # Each exponential is off by a factor of u·(span + 2·ulps), above and below the division. The
     # sum and the division add u·(length + 2). error(0) is at least 2u.
-    error = basis.error(0) * (span + 2 * exp_ulps + length + 2)
-    result = result.widened(error * result.size).within(0.0, (~mask) * (1 + error), finite)
-    return Form(basis, result.terms, result.slack.where(finite, math.nan), on_simplex=True)
+    error = basis.error(0) * (span + (2 * exp_ulps + length + 2))
+    most = 1 + error if mask is None else ~mask * (1 + error)
+    result = result.widened(error * result.rough_size).within(0.0, most, finite)
+    result = result.widened(torch.where(finite, 0.0, math.nan))
+    # A rounded sum is at least each of its terms, and e times the rounded 1/e rounds to at most 1.
+    return replace(result, on_simplex=True, limits=(0, 1))
 
 
 def normalise(x: Form, eps: float, *, subtract_mean: bool) -> Form:
@@ -77,21 +78,16 @@ def normalise(x: Form, eps: float, *, subtract_mean: bool) -> Form:
     rounding of both is measured against x itself.
     """
     basis, length = x.basis, x.shape[-1]
-    rest = x
-    if subtract_mean:
-        rest, _ = centred(x, -1)
-        mean_error = x.slack + basis.error(length + 1) * x.size
-        rest = rest.widened(mean_error.mean(-1, keepdim=True) * (1 + basis.error(length)))
+    rest = add(x, total(x, (-1,), 1 / length), minus=True) if subtract_mean else x
     row = rest.reshaped((*x.shape[:-1], 1, length))
-    squares = contract(row, transposed(row)).reshaped((*x.shape[:-1], 1))
-    moment = (2 * x.size.square()).sum(-1, keepdim=True)
-    variance = affine(squares.widened(basis.error(length + 4) * moment), 1 / length, eps)
+    squares = contract(row, transposed(row), mirrored=True).reshaped((*x.shape[:-1], 1))
+    rounding = (2 * x.size.square()).sum(-1, keepdim=True) * basis.error(length + 4)
+    variance = affine(squares.widened(rounding), 1 / length, eps)
     scale = functions.power(-0.5)(variance, least=eps * (1 - basis.error(1)))
-    scale.share_slack()
-    result = multiply(rest, scale).widened(basis.error(2) * x.size * scale.size)
-    # No element exceeds √length, while rounding is small beside the variance that eps guarantees.
-    lo, _ = variance.range()
-    safe = basis.error(length + 4) * moment / length < lo.clamp(min=eps) / 4
-    # A quarter less variance raises the result by at most 1/√¾ < 1.5.
-    limit = 1.5 * math.sqrt(length)
-    return result.within(-limit, limit, safe)
+    result = multiply(rest, with_symbols(scale))
+    result = result.widened(x.size * (scale.rough_size * basis.error(2)))
+    # No square of a centred element exceeds length times the variance, which is at most `rounding`
+    # over length above the one that the kernel divides by. A quarter more covers its other errors.
+    least = variance.range()[0].clamp(min=eps * (1 - basis.error(1)))
+    limit = 1.25 * (length + rounding / least).sqrt()
+    return result.within(-limit, limit, (4 * limit).to(basis.dtype).isfinite() & (least > 0))

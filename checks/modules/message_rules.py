@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -10,8 +11,10 @@ from torch import Tensor
 
 from bpverify.checks.bounds.intervals import LIBRARY_ULPS
 from bpverify.checks.modules import arithmetic, functions, layers, rules
-from bpverify.checks.modules.forms import Form
+from bpverify.checks.modules.forms import Form, together
+from bpverify.checks.modules.movement import gather, numbers_of
 from bpverify.checks.modules.rules import Operand, UnsupportedError, bound_rule
+from bpverify.checks.modules.sharing import summable, thinned
 
 aten = torch.ops.aten
 
@@ -58,9 +61,12 @@ def _slices(x: Form, dim: Sequence[int] | int | None) -> list[Form]:
     dims = [dim] if isinstance(dim, int) else dim or range(len(x.shape))
     parts = [x]
     for axis in {each % len(x.shape) - len(x.shape) for each in dims}:
-        pairs = (zip(p.terms.split(1, axis), p.slack.split(1, axis), strict=True) for p in parts)
-        parts = [Form(x.basis, *each) for pair in pairs for each in pair]
+        parts = [each for part in parts for each in _split(part, axis)]
     return parts
+
+
+def _split(x: Form, axis: int) -> list[Form]:
+    return [gather([x], each) for each in numbers_of(x).split(1, axis)]
 
 
 def _folded(join: Any, x: Form, dim: Sequence[int] | int | None, keepdim: bool) -> Form:
@@ -82,7 +88,7 @@ def log_sum_rounding(result: Form, terms: Sequence[Form]) -> Form:
 
 @bound_rule(aten.logsumexp)
 def _logsumexp(x: Form, dim: Sequence[int], keepdim: bool = False) -> Form:
-    if layers.masked_places(x).any():
+    if x.masks:
         raise UnsupportedError("of masked scores")
     return log_sum_rounding(_folded(logaddexp, x, dim, keepdim), _slices(x, dim))
 
@@ -99,6 +105,15 @@ def _product(x: Form, dim: int | None = None, keepdim: bool = False, **_: object
     growth = torch.stack([each.size.clamp(min=1) for each in parts]).prod(0)
     lost = 2 * growth * len(parts) * torch.finfo(growth.dtype).tiny
     return result.widened(lost.reshape(result.slack.shape))
+
+
+@bound_rule(aten.cumsum)
+def _cumulative_sum(x: Form, dim: int, **_: object) -> Form:
+    """A product with a triangle of ones, whose zeros would spread a NaN that the sums do not."""
+    if not x.shape:
+        return x
+    ones = torch.ones(x.shape[dim], x.shape[dim], dtype=x.basis.dtype, device=x.basis.device)
+    return rules.along(x, dim, lambda rows: arithmetic.linear(rows, ones.triu()))
 
 
 @bound_rule(aten.amax)
@@ -136,15 +151,25 @@ def _summed(x: Form | Tensor, places: Tensor, source: Form | Tensor, alpha: floa
     basis = next(each.basis for each in (x, source) if isinstance(each, Form))
     x, source = (basis.exactly(each) if isinstance(each, Tensor) else each for each in (x, source))
     source = source if alpha == 1 else arithmetic.affine(source, alpha)
-    count, flat = max(len(x.terms), len(source.terms)), places.flatten()
+    # The source's symbols are added across its elements, which then need one copy of them.
+    everywhere = tuple(range(-len(source.shape), 0))
+    source, flat = summable(source, everywhere), places.flatten()
+    anywhere = [each.summed(everywhere) for each in source.symbols]
+    anywhere = [replace(each, owners=each.owners.reshape((1,) * len(x.shape))) for each in anywhere]
+    own, more, symbols = together(x, x.symbols, source, anywhere)
+    count = max(own.shape[0], more.shape[0])
+    own, more = (torch.cat([t, t.new_zeros(count - t.shape[0], *t.shape[1:])]) for t in (own, more))
 
     def added(own: Tensor, more: Tensor, kept: int) -> Tensor:
         lead = own.shape[:kept]
         return own.reshape(*lead, -1).index_add(-1, flat, more.reshape(*lead, -1)).view_as(own)
 
-    terms = added(x.padded(count), source.padded(count), 2)
+    terms = added(own, more, 2)
     slack, size = added(x.slack, source.slack, 1), added(x.size, source.size, 1)
-    return basis.rounded(terms, slack, size, int(flat.bincount(minlength=1).max()) + 1)
+    links = [x.link(), source.link(lambda weights: weights.flatten(2)[..., places])]
+    most = int(flat.bincount(minlength=1).max())
+    result = basis.rounded(terms, size, most + 1, carried=slack, links=links, symbols=symbols)
+    return thinned(result).replaced(size == 0, 0.0, 0.0)  # a sum of zeros is exact
 
 
 @bound_rule(aten.index_add)
@@ -157,3 +182,54 @@ def _index_add(
 @bound_rule(aten.scatter_add)
 def _scatter_add(x: Form | Tensor, dim: int, index: Tensor, src: Form | Tensor) -> Form:
     return _summed(x, destinations("aten.scatter_add", x.shape, dim, index), src)
+
+
+@bound_rule(aten.scatter_reduce)
+def _scatter_reduce(
+    x: Form | Tensor,
+    dim: int,
+    index: Tensor,
+    src: Form | Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> Form:
+    """For the largest or the least, each place gets a row of its candidates, filled by repeats."""
+    places = destinations("aten.scatter_add", x.shape, dim, index)
+    if reduce == "sum" and include_self:
+        return _summed(x, places, src)
+    if reduce not in ("amax", "amin") or places.shape != src.shape:
+        raise UnsupportedError("other than a sum, a largest or a least")
+    own, source = rules.as_forms(x, src)
+    loses = torch.tensor(not include_self).expand(x.shape)
+    if isinstance(x, Tensor):
+        loses = loses | (x == (-math.inf if reduce == "amax" else math.inf)).cpu()
+    rows: list[list[int]] = [[] for _ in range(x.shape.numel())]
+    for number, place in enumerate(places.flatten().tolist(), 1 + len(rows)):
+        rows[place].append(number)
+    for number, (row, lost) in enumerate(zip(rows, loses.flatten().tolist(), strict=True), 1):
+        row += [] if lost and row else [number]
+    width = max(map(len, rows))
+    plan = torch.tensor([row + row[:1] * (width - len(row)) for row in rows], device=index.device)
+    candidates = gather([own, source], plan.view(*x.shape, width))
+    if reduce == "amax":
+        return _leader(candidates).reshaped(tuple(x.shape))
+    return arithmetic.affine(_leader(arithmetic.affine(candidates, -1.0)), -1.0).reshaped(x.shape)
+
+
+def _leader(x: Form) -> Form:
+    """The largest along the last axis: the leader at the centre, and the most that any gains.
+
+    That is looser than folding `maximum`, but it mostly steadies a log-sum, where it cancels.
+    """
+    x.note_influence()
+    first = x.centre.argmax(-1, keepdim=True)
+    kind, (x, mask) = x.masks, layers.unmasked(x)
+    leader = arithmetic.weighted_mean(x, torch.zeros_like(x.slack).scatter(-1, first, 1.0))
+    lead = arithmetic.add(x, leader, minus=True)
+    gain = torch.add(lead.centre + lead.radius, lead.size, alpha=x.basis.error(1)).clamp(min=0)
+    gain = (gain if mask is None else gain.masked_fill(mask, 0)).amax(-1, keepdim=True) / 2
+    result = arithmetic.affine(leader, 1.0, gain).widened(gain)
+    if mask is None:
+        return result
+    return layers.masked(result, mask.all(-1, keepdim=True), kind)  # which also needs it modest

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from bpverify.checks.modules import arithmetic, functions, layers
+from bpverify.checks.modules import arithmetic, functions, layers, sharing
 from bpverify.checks.modules.forms import Form
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -44,40 +44,43 @@ def bound_rule(*operations: object) -> Callable[[Rule], Rule]:
     return register
 
 
-def _form(value: Operand, like: Form) -> Form:
+def as_form(value: Operand, like: Form) -> Form:
+    """A form for any operand, on the same boxes as `like`."""
     if isinstance(value, Form):
         return value
     exact = torch.as_tensor(value, dtype=torch.float64, device=like.basis.device)
     return like.basis.exactly(exact)
 
 
-def _forms(a: Operand, b: Operand) -> tuple[Form, Form]:
+def as_forms(a: Operand, b: Operand) -> tuple[Form, Form]:
+    """For two operands, of which one at least is a form."""
     like = a if isinstance(a, Form) else b
     assert isinstance(like, Form)
-    return _form(a, like), _form(b, like)
+    return as_form(a, like), as_form(b, like)
 
 
 def _ndim(value: Operand | None) -> int:
     return len(getattr(value, "shape", ()))
 
 
-def _last(x: Form, axis: int, operation: Callable[[Form], Form]) -> Form:
+def along(x: Form, axis: int, operation: Callable[[Form], Form]) -> Form:
     """Apply an operation on the last axis to another one."""
     axis = axis % len(x.shape) - len(x.shape)
 
-    def swap(form: Form) -> Form:
-        return Form(form.basis, form.terms.transpose(axis, -1), form.slack.transpose(axis, -1))
-
-    return operation(x) if axis == -1 else swap(operation(swap(x)))
+    return operation(x) if axis == -1 else operation(x.swapped(axis, -1)).swapped(axis, -1)
 
 
 @bound_rule(aten.add)
 def add(a: Operand, b: Operand, *, alpha: float = 1) -> Form:
     """A masked score stays masked."""
-    a, b = _forms(a, b)
-    a, b = arithmetic.aligned(a, b if alpha == 1 else arithmetic.affine(b, alpha))
+    a, b = as_forms(a, b)
+    minus = alpha == -1 and not b.masks
+    a, b = arithmetic.aligned(a, b if alpha == 1 or minus else arithmetic.affine(b, alpha))
+    kind = max(a.masks, b.masks)
     (a, a_mask), (b, b_mask) = layers.unmasked(a), layers.unmasked(b)
-    return layers.masked(arithmetic.add(a, b), a_mask | b_mask)
+    masks = [each for each in (a_mask, b_mask) if each is not None]
+    result = sharing.thinned(arithmetic.add(a, b, minus=minus))
+    return layers.masked(result, masks[0] | masks[-1] if masks else None, kind)
 
 
 @bound_rule(aten.sub)
@@ -127,7 +130,7 @@ def power(x: Operand, exponent: Operand) -> Form:
     if isinstance(exponent, Tensor) and exponent.ndim == 0:
         exponent = exponent.item()
     if not isinstance(x, Form) or not isinstance(exponent, int | float) or exponent % 0.5:
-        x, exponent = _forms(x, exponent)
+        x, exponent = as_forms(x, exponent)
         return functions.exp(arithmetic.multiply(functions.log(x), exponent))
     if exponent == 0:
         return arithmetic.affine(x, 0.0, 1.0)
@@ -140,7 +143,6 @@ def power(x: Operand, exponent: Operand) -> Form:
 
 
 for _operation, _function in {
-    aten.exp: functions.exp,
     aten.log: functions.log,
     aten.sigmoid: functions.sigmoid,
     aten.tanh: functions.tanh,
@@ -153,6 +155,13 @@ for _operation, _function in {
     aten.rsqrt: functions.power(-0.5),
 }.items():
     bound_rule(_operation)(_function)
+
+
+@bound_rule(aten.exp)
+def _exp(x: Form) -> Form:
+    """That of a masked score is exactly zero."""
+    x, mask = layers.unmasked(x)
+    return functions.exp(x) if mask is None else functions.exp(x).replaced(mask, 0.0, 0.0)
 
 
 @bound_rule(aten.gelu)
@@ -296,19 +305,19 @@ def _addmm(
 ) -> Form:
     """The bias may be any of the terms of the sum, so it is rounded as often as they are."""
     if isinstance(bias, Form) and isinstance(a, Tensor):
-        a = _form(a, bias)
+        a = as_form(a, bias)
     product = matmul(a, b)
-    bias, mask = layers.unmasked(_form(bias, product).lifted(len(product.shape)))
+    bias, mask = layers.unmasked(as_form(bias, product).lifted(len(product.shape)))
     bias = bias.widened(bias.basis.error(a.shape[-1]) * bias.size)
-    if beta != 1 and mask.any():
+    if beta != 1 and mask is not None:
         raise UnsupportedError("with a scaled mask")
     result = add(product if alpha == 1 else multiply(product, alpha), bias, alpha=beta)
-    return layers.masked(result, mask.expand_as(result.slack))
+    return layers.masked(result, mask)
 
 
 @bound_rule(aten.softmax, aten._softmax)
 def _softmax(x: Form, dim: int, dtype: object = None) -> Form:
-    return _last(x, dim, layers.softmax)
+    return along(x, dim, layers.softmax)
 
 
 def _normalised(
@@ -320,9 +329,9 @@ def _normalised(
     *,
     subtract_mean: bool,
 ) -> Form:
-    x = _forms(x, weight if isinstance(weight, Form) else bias if isinstance(bias, Form) else 0.0)[
-        0
-    ]
+    x = as_forms(
+        x, weight if isinstance(weight, Form) else bias if isinstance(bias, Form) else 0.0
+    )[0]
     flat = x.reshaped((*x.shape[: -len(shape)], math.prod(shape))) if len(shape) > 1 else x
     result = layers.normalise(flat, eps, subtract_mean=subtract_mean).reshaped(tuple(x.shape))
     if isinstance(weight, Form) or isinstance(bias, Form):
@@ -354,6 +363,37 @@ def _rms_norm(
     return _normalised(x, shape, weight, None, eps, subtract_mean=False)
 
 
+@bound_rule(aten.batch_norm)
+def _batch_norm(
+    x: Form,
+    weight: Operand | None,
+    bias: Operand | None,
+    running_mean: Operand | None,
+    running_var: Operand | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Form:
+    """A kernel may take x·s + (bias − mean·s), so rounding is measured against x and the mean."""
+    if training or running_mean is None or running_var is None:
+        raise UnsupportedError("with the statistics of a batch")
+    given = (
+        1.0 if weight is None else weight,
+        0.0 if bias is None else bias,
+        running_mean,
+        running_var,
+    )
+    forms = (as_form(each, x) for each in given)
+    gain, shift, mean, variance = (
+        each.reshaped((1, each.shape.numel(), *[1] * (len(x.shape) - 2))) for each in forms
+    )
+    scale = multiply(gain, power(add(variance, eps), -0.5))
+    offset = _sub(shift, multiply(mean, scale))
+    size = (x.size + mean.size) * scale.size + shift.size
+    return add(multiply(x, scale), offset).widened(x.basis.error(4) * size)
+
+
 @bound_rule(aten.scaled_dot_product_attention)
 def _attention(
     query: Form,
@@ -369,11 +409,16 @@ def _attention(
     if dropout_p or (enable_gqa and query.shape[-3] != key.shape[-3]):
         raise UnsupportedError("with dropout or grouped queries")
     like = next(each for each in (query, key, value, attn_mask) if isinstance(each, Form))
-    query, key = _form(query, like), _form(key, like)
-    scores = matmul(query, arithmetic.transposed(key))
+    query, key = as_form(query, like), as_form(key, like)
+    query.note_influence()
+    key.note_influence()
+    scores = arithmetic.matmul(query, arithmetic.transposed(key), up_to_shift=True)
     scores = multiply(scores, query.shape[-1] ** -0.5 if scale is None else scale)
     if is_causal:
-        scores = layers.masked(scores, torch.ones_like(scores.slack, dtype=torch.bool).triu(1))
+        scores = layers.masked(
+            scores,
+            torch.ones(scores.shape[-2:], dtype=torch.bool, device=like.basis.device).triu(1),
+        )
     if isinstance(attn_mask, Tensor) and attn_mask.dtype == torch.bool:
         attn_mask = torch.where(attn_mask, 0.0, -math.inf)
     scores = scores if attn_mask is None else add(scores, attn_mask)

@@ -36,7 +36,7 @@ def to_exact(x: Form, exact: Basis) -> Form:
 
 def unless(valid: torch.Tensor, x: Form) -> Form:
     """x, but with no bound where it is not `valid`."""
-    return Form(x.basis, x.terms, x.slack.where(valid, math.inf))
+    return Form(x.basis, x.terms, x.slack.where(valid, math.inf), x.symbols)
 
 
 @dataclass
@@ -61,8 +61,7 @@ class Evaluation:
     def add_constant(self, x: Form, *, positive: bool) -> None:
         """Its logarithm serves only beside other logarithms."""
         if positive:
-            logs = Form(x.basis, torch.zeros_like(x.terms), x.slack)
-            logs.terms[0] = x.centre.log()
+            logs = Form(x.basis, torch.cat([x.centre.log()[None], x.terms[1:]]), x.slack)
             self._logs[self.count] = self._rounded(logs.widened(logs.size * x.basis.error(8)), 1)
         self.add(x)
 
@@ -186,8 +185,9 @@ class Evaluation:
         return unless(result.size < -math.log(torch.finfo(self.own.dtype).tiny) - 3, result)
 
     def _narrowed(self, x: Form) -> Form:
+        x = x.without_symbols()
         terms, slack, size = (each.to(self.own.dtype) for each in (x.terms, x.slack, x.size))
-        return self.own.rounded(terms, slack, size, 0)
+        return self.own.rounded(terms, size, 0, carried=slack)
 
     def _tensor(self, numbers: Sequence[object]) -> torch.Tensor:
         return torch.tensor(numbers, dtype=self.own.dtype)

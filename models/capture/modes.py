@@ -6,7 +6,12 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _get_current_dispatch_mode_stack,
+    _pop_mode,
+    _push_mode,
+)
 
 from bpverify.models.capture.graph import substituted
 
@@ -43,6 +48,11 @@ class ThreadMode(TorchDispatchMode):
 
     def __exit__(self, *error: object) -> None:
         _pop_mode()
+
+
+def is_watched() -> bool:
+    """Whether one of our modes sees this thread's operations, as during a capture."""
+    return any(isinstance(each, ThreadMode) for each in _get_current_dispatch_mode_stack())
 
 
 def widened(arguments: Any) -> Any:

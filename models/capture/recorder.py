@@ -47,6 +47,9 @@ _FILLED_WITH: dict[str, float | None] = {
     # Memory that nobody wrote may hold anything, so it must not reach the output.
     **{f"aten.{name}": math.nan for name in ("empty", "empty_like", "new_empty", "empty_strided")},
 }
+_PARTS = frozenset(
+    f"aten.{name}" for name in ("slice", "split", "split_with_sizes", "unsafe_split", "unbind")
+)
 _TO_THE_END = 2**62
 _SHOWS_NUMBERS = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 
@@ -165,7 +168,7 @@ class Recorder(ThreadMode):
                 order[first], order[second] = order[second], order[first]
             view(result, x, PERMUTE, (order,))
             return True
-        if name not in ("aten.slice", "aten.split", "aten.split_with_sizes", "aten.unbind"):
+        if name not in _PARTS:
             return False
         named = Step(operation, args, kwargs, ()).named
         dim, start = named["dim"] % x.ndim, 0
@@ -246,4 +249,4 @@ def _overlap(target: Tensor, operand: Tensor) -> bool:
         kernel("aten.as_strided.default")(cells, each.shape, each.stride(), each.storage_offset())
         for each in (target, operand)
     )
-    return bool(torch.isin(first, second).any())
+    return bool(torch.isin(first.flatten(), second.flatten()).any())

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from bpverify.bridge.specification import Specification
 from bpverify.core.errors import InputError
 from bpverify.core.files import StrPath, write_atomically
+from bpverify.models.capture.modes import is_watched
 from bpverify.models.devices import resolve_device
 from bpverify.models.expressions import evaluate
 from bpverify.models.networks.evidence import encode_cases
@@ -131,7 +132,9 @@ class NetworkTransformer(nn.Module):
             raise InputError(
                 f"likelihoods have shape {list(likelihoods.shape)}, not [batch, {width}]"
             )
-        for name, values in (("likelihoods", likelihoods), ("tables", self.tables)):
+        # A graph cannot hold this check, and needs none: such likelihoods get no finite bound.
+        given = {} if is_watched() else {"likelihoods": likelihoods}
+        for name, values in (given | {"tables": self.tables}).items():
             if not (values.isfinite() & (values >= 0)).all():
                 raise InputError(f"the {name} must be finite and not negative")
         batch, unit = len(likelihoods), self.steps.unit
@@ -165,7 +168,7 @@ class NetworkTransformer(nn.Module):
                 change = _log_distance(new.detach(), messages.detach()).amax(0)
                 messages = self._damped(messages, new, schedule.damping)
                 scores, rounds = gather(), rounds + 1
-                if (change < schedule.tolerance).all():
+                if schedule.tolerance and (change < schedule.tolerance).all():
                     break
         beliefs, totals = _log_softmax(
             _weights(unit.weight, scores), self.state_variable, len(self.counted)

@@ -129,6 +129,7 @@ class Task:
     def judged(self, output: Any, choices: Tensor) -> Tensor:
         """The part of a model's output that is judged, with a row for each input."""
         rows, wanted = choices.shape[0], self.expected.judged
+        output = getattr(output, "beliefs", output)  # as a compiled network gives them
         if not isinstance(output, Tensor):
             raise InputError(f"the model returned a {type(output).__name__}, not a tensor")
         if output.shape[:1] != choices.shape[:1] and rows > 1:

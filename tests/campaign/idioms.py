@@ -57,6 +57,18 @@ FUNCTIONS = {
     "normalize": lambda h, p: f.normalize(h, dim=2) + f.normalize(h, 1),
     "index add": lambda h, p: h.index_add(1, torch.tensor([2, 2, 0]), h * h, alpha=2),
     "scatter add": lambda h, p: (0 * h).scatter_add(2, torch.tensor([1, 1, 0, 1]).expand_as(h), h),
+    "running sum": lambda h, p: h.cumsum(1) - h.cumsum(2),
+    "sign": lambda h, p: h.sign() * h.flip(1).abs().minimum(h.abs()),
+    "where": lambda h, p: torch.where(h > 0.5, (h + 0.5).log(), h - 0.5),
+    "jump": lambda h, p: h.masked_fill((h < h.flip(1)) & ~(h >= 1), 0.2) + (h > 0) * h,
+    "isnan": lambda h, p: torch.where(h.isnan(), 0.0, h),
+    "scatter max": lambda h, p: h.scatter_reduce(
+        2, torch.tensor([1, 1, 0, 1]).expand_as(h), -h, "amax"
+    ),
+    "batch norm": lambda h, p: f.batch_norm(h, *p.w.detach()[:2, :3].square(), p.w[2, :3]),
+    "gru cell": lambda h, p: torch.gru_cell(
+        h.flatten(0, 1), h.flip(1).flatten(0, 1), p.w.repeat(3, 1), p.w.T.repeat(3, 1)
+    ).view_as(h),
     "exp": lambda h, p: h.exp(),
     "log": lambda h, p: h.abs().log(),
     "log1p": lambda h, p: h.abs().log1p(),
@@ -90,6 +102,8 @@ ARITHMETIC = {
     "sums": lambda h, p: h.sum(1, keepdim=True) - h.mean(2, keepdim=True),
     "variance": lambda h, p: h * h.var(-1, keepdim=True),
     "linear": lambda h, p: p.linear(h),
+    "wide": lambda h, p: h + (h @ p.w.repeat(1, 20).cumsum(1) / 9).tanh() @ p.w.repeat(20, 1) / 9,
+    "one row": lambda h, p: p.linear(p.linear(h).relu() + h)[:, 1:2] + h,
     "tied": lambda h, p: p.again(p.linear(h)) + h @ p.linear.weight,
     "hooks": lambda h, p: p.hooked(h),
     "matmul": lambda h, p: (h @ h.mT) @ h,

@@ -13,7 +13,7 @@ GOAL = Goal(tolerance=1.1, ratio=0.0, slack=math.inf, deadline=Deadline())
 class Ramp:
     """Its search finds nothing, and its bound is unknown on boxes wider than `known`."""
 
-    batch, cases, cut_twice_above = 8, 1, 1.5
+    batch, cases, most_pieces = 8, 1, 5
 
     def __init__(self, known=math.inf):
         self.known = known

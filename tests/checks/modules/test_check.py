@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import os
 import threading
 
@@ -8,6 +9,7 @@ import torch
 from torch import nn
 
 import bpverify
+from bpverify.checks.bounds import workers
 from bpverify.checks.modules import bound, functions, rules
 from bpverify.models.files.checkpoints import write_checkpoint
 from tests import modules
@@ -132,7 +134,7 @@ class TestWhatCannotBeBounded:
     @pytest.mark.parametrize(
         ("function", "cause"),
         [
-            (lambda m: pooled(m) + 0 * m.floor().cumsum(1)[:, 0], "aten.cumsum, aten.floor"),
+            (lambda m: pooled(m) + 0 * m.floor().cumprod(1)[:, 0], "aten.cumprod, aten.floor"),
             (lambda m: pooled(m) if m.max() < 2 else m, "depend on the numbers"),
             (lambda m: pooled(m) + 1e-4 * torch.rand(len(m)), "aten.rand"),
             (lambda m: pooled(m.half()).float(), "float16"),
@@ -214,9 +216,14 @@ class TestOwnLayer:
         assert (weights.routing.match, weights.transport.match) == (True, True)
         assert weights.ffn.weight == pytest.approx((1.2, 1))
 
-    def test_past_a_few_tokens_a_map_gives_a_match_but_no_certificate(self):
-        result = bpverify.verify(StockLayer(5), parts=StockLayer.PARTS, time_limit=1)
-        assert (result.verdict, result.weights.match) == ("undecided", True)
+    @pytest.mark.parametrize(("tokens", "verdict"), [(2, "certified"), (5, "undecided")])
+    def test_a_module_that_does_a_little_more_needs_few_tokens(self, tokens, verdict):
+        class More(StockLayer):
+            def forward(self, beliefs, pointers):
+                return super().forward(beliefs, pointers) + 1e-5 * beliefs.sin()
+
+        result = bpverify.verify(More(tokens), parts=StockLayer.PARTS, time_limit=60 / tokens**2)
+        assert (result.verdict, result.weights.match) == (verdict, True)
 
     @pytest.mark.parametrize(
         ("change", "message"),
@@ -248,6 +255,7 @@ class TestLongRuns:
             return original(self, boxes)
 
         monkeypatch.setattr(bound.Bounder, "__call__", counted)
+        monkeypatch.setattr(workers, "usable_cores", lambda: 1)
         return record
 
     def test_an_interrupted_run_resumes_but_not_for_other_weights(self, shards, runs):
@@ -276,6 +284,19 @@ class TestLongRuns:
         sweep = bpverify.verify_all(paths, model=Pool, **POOL)
         assert [c.verdict for c in sweep.checkpoints] == ["certified", "refuted", "certified"]
         assert len(shards) == 4 * each
+
+    @pytest.mark.parametrize("forks", [True, False])
+    def test_processes_give_the_bound_of_one_and_end_with_the_run(self, forks, monkeypatch):
+        started, start = [], workers._processes
+        monkeypatch.setattr(bound, "_MOST_BOXES", 4)  # so that there are many shards, and plans
+        monkeypatch.setattr(workers, "usable_cores", lambda: 2)
+        monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+        monkeypatch.setattr(workers, "_FORKS", forks and workers._FORKS)
+        monkeypatch.setattr(workers, "_processes", lambda n: started.append(n) or start(n))
+        spread = bpverify.verify(Pool(1.02), tighten=1.1, **POOL)
+        assert (started, multiprocessing.active_children()) == ([2], [])
+        monkeypatch.setattr(workers.Spread, "executor", lambda self, items: None)
+        assert bpverify.verify(Pool(1.02), tighten=1.1, **POOL).error == spread.error
 
     def test_two_dask_workers_agree_with_one_process_when_one_is_lost(self, tmp_path):
         from distributed import Client, LocalCluster

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as f
 
-from bpverify.checks.modules import arithmetic, forms, functions
+from bpverify.checks.modules import arithmetic, forms, functions, sharing
 from bpverify.checks.modules.forms import Basis
 from bpverify.checks.modules.program import compile_graph
 from bpverify.checks.modules.rules import RULES, UnsupportedError
@@ -60,6 +60,32 @@ OPERATIONS = {
     "indexing sums": lambda x, w: (
         w[:4].index_add(1, WHOLE[0] // 3, x, alpha=2) + x.scatter_add(0, WHOLE.expand(4, 8) % 3, x)
     ),
+    "indexing extremes": lambda x, w: (
+        torch.full_like(x[:3], -math.inf).scatter_reduce(
+            0, torch.arange(32).view(4, 8) % 3, x, "amax"
+        )
+        + w[:3].scatter_reduce(1, WHOLE.expand(3, 8) // 3, x[:3], "amin", include_self=False)
+    ),
+    "running sums": lambda x, w: x.cumsum(0) + x.cumsum(-1),
+    "sign": lambda x, w: x.sign() * x.flip(0).abs() + x.sgn(),
+    "where": lambda x, w: x.where(x > 0.1, 0.2 * x) + torch.where(x <= x.flip(0), w[0], 2.0),
+    "branch without a value": lambda x, w: torch.where(x >= 0.3, x.log(), x[0]),
+    "truth as a number": lambda x, w: (x < w[0]).type_as(x) + (x != 0) * x + (x == 1).T.T * w[1],
+    "logic": lambda x, w: x.masked_fill(((x > 0) & ~(x > 1) | (WHOLE == 2)).flip(0), 3.0),
+    "any and all": lambda x, w: x.where((x > 1).any(0) & (x > -2).all(-1, keepdim=True), -x),
+    "scores masked by size": lambda x, w: torch.cat(
+        [x.masked_fill(x < -1.5, -math.inf), w[:4]], 1
+    ).softmax(-1),
+    "isnan": lambda x, w: (
+        torch.where(x.isnan() | x.isinf() | x.isneginf(), 0.0, x) + x.nan_to_num()
+    ),
+    "batch norm": lambda x, w: (
+        f.batch_norm(x, w[0], w[1] ** 2, w[2], w[3])
+        + f.batch_norm(x[None] + 300, w[0, :4] + 300, w[1, :4].abs())[0]
+    ),
+    "gru cell": lambda x, w: torch.gru_cell(x, x.flip(0), w.repeat(3, 1), w.T.repeat(3, 1)),
+    "lstm cell": lambda x, w: sum(torch.lstm_cell(x, (x, -x), w.repeat(4, 1), w.T.repeat(4, 1))),
+    "idle rows": lambda x, w: f.layer_norm(f.linear(x, w).relu() + x, (8,))[1::2, :3].sigmoid(),
     "exp": lambda x, w: x.exp(),
     "log": lambda x, w: (x * x + 0.1).log() + x.exp().log1p(),
     "logit": lambda x, w: x.sigmoid().logit() + x.logit(1e-3),
@@ -136,6 +162,15 @@ class Whole(nn.Module):
         return self.body(self.embed(reals).view(1, 3, 8))
 
 
+class Recurrent(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x):
+        return self.layer(x)[0]
+
+
 def stock(**options):
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, **options)
     return nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
@@ -144,6 +179,7 @@ def stock(**options):
 MODELS = {
     "pre-norm": lambda: stock(norm_first=True),
     "post-norm gelu": lambda: stock(activation="gelu"),
+    "gru": lambda: Recurrent(nn.GRU(8, 6, batch_first=True)),
     "hand-written": lambda: HandWritten(width=8),
 }
 NONE = torch.zeros(1, 0, dtype=torch.long)
@@ -162,7 +198,7 @@ def escapes(module, program, seed, width, spread):
     """
     generator = torch.Generator().manual_seed(seed)
     centre = spread * torch.randn(BOXES, INPUTS, generator=generator).double()
-    basis = Basis(INPUTS, BOXES, program.inputs[0].dtype, torch.device("cpu"))
+    basis = Basis(INPUTS, BOXES, program.inputs[0].dtype, torch.device("cpu"), traced=True)
     variables = basis.variables(centre - width / 2, centre + width / 2)
     origin, radius = variables.centre.double(), variables.slopes.sum(0).double()
     form = program.run(variables, NONE[0])
@@ -173,8 +209,8 @@ def escapes(module, program, seed, width, spread):
     monomials = torch.special.chebyshev_polynomial_t(xi[..., None, :], orders).prod(-1)
     terms = form.terms.double().flatten(2) if form.shape else form.terms.double()[..., None]
     polynomial = torch.einsum("pbt,tbe->pbe", monomials, terms[: basis.polynomial])
-    allowed = terms[basis.polynomial :].abs().sum(0) + form.slack.double().reshape(BOXES, -1)
-    finite = form.size.isfinite().reshape(BOXES, -1)
+    allowed = form.tightened().slack.double().reshape(BOXES, -1)  # forwards, or back if less
+    finite = form.tightened().size.isfinite().reshape(BOXES, -1)
     worst = -math.inf
     for dtype in {basis.dtype, torch.float64}:
         run = copy.deepcopy(module).to(dtype)
@@ -244,11 +280,16 @@ def test_a_whole_random_model_is_enclosed(name, order, monkeypatch):
     check_enclosed(Whole(MODELS[name]()), 4)
 
 
-def test_symbols_that_are_dropped_become_slack(monkeypatch):
-    monkeypatch.setattr(forms, "_MOST_SYMBOLS", 4)
-    monkeypatch.setattr(forms, "_KEPT_SYMBOLS", 2)
+@pytest.mark.parametrize(
+    "limits",
+    [{"_FEW": 0, "_FOR_EACH_ELEMENT": 0}, {"_WIDEST": 2, "_MOST": 4}, {"_MOST_APART": 0}],
+    ids=["compressed", "dropped", "never apart"],
+)
+def test_symbols_may_be_made_fewer(limits, monkeypatch):
+    for name, limit in limits.items():
+        monkeypatch.setattr(sharing, name, limit)
     torch.manual_seed(0)
-    check_enclosed(Applied(OPERATIONS["linear"]), 4)
+    check_enclosed(Whole(stock(norm_first=True)), 3)
 
 
 def test_a_linear_map_may_add_in_its_worst_order():
@@ -278,6 +319,13 @@ def test_a_very_negative_score_that_varies_is_no_mask():
     assert escapes(module, captured(module), 1, 3.0, 1)[0] <= 0
 
 
+@pytest.mark.parametrize("mask", [-math.inf, -1e31])
+def test_a_finite_mask_is_not_taken_for_minus_infinity(mask):
+    hidden = torch.where(WHOLE < 3, mask, 0.0)
+    module = Applied(lambda x, w: torch.where((x + hidden).isneginf(), 5.0, x))
+    assert escapes(module, captured(module), 1, 0.1, 1)[0] <= 0
+
+
 def test_a_rule_that_gives_another_shape_is_not_believed(monkeypatch):
     monkeypatch.setitem(RULES, "aten.tanh", lambda x: x.reshaped((8, 4)))
     module = Applied(lambda x, w: x.tanh())
@@ -293,8 +341,8 @@ def test_the_harness_catches_a_rule_that_drops_its_remainder(monkeypatch):
 
 
 def test_all_unsupported_operations_are_named_at_once():
-    with pytest.raises(UnsupportedError, match=r"aten\.cumsum.*aten\.floor"):
-        captured(Applied(lambda x, w: x.floor().cumsum(0)))
+    with pytest.raises(UnsupportedError, match=r"aten\.cumprod.*aten\.floor"):
+        captured(Applied(lambda x, w: x.floor().cumprod(0)))
 
 
 def gelu_tanh(x):
