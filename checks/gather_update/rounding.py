@@ -26,13 +26,14 @@ _CHUNK = 2**20
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rounding:
-    """Bounds that hold on every input. See `slots` for how the last three combine."""
+    """Bounds that hold on every input. See `slots` for how `fixed` and `mixed` combine."""
 
     dtype: torch.dtype
     score: Tensor  # [head]: on each score, the error of its exponential included
     fixed: Tensor  # [slot]
     mixed: Tensor  # [slot, head]: per unit of relative error in the head's two sums over keys
     key_sum: float  # the most that this relative error can be
+    readout: float = 0.0  # more error in the log-odds, per unit of the largest logarithm in them
 
     def slots(self, stray: Tensor) -> Tensor:
         """The error [slot, box], if each head puts at most `stray` [head, box] off its top key.
@@ -49,7 +50,8 @@ class Rounding:
         up to at most |logit u| + 2 log 2.
         """
         terms = weight.abs() @ (logit_size + 2) + bias.abs() + 1
-        return compounded(2 * LIBRARY_ULPS + 6, self.dtype) * terms
+        more = self.readout * (logit_size.amax(0) + 2)
+        return compounded(2 * LIBRARY_ULPS + 6, self.dtype) * terms + more
 
     @property
     def output(self) -> float:

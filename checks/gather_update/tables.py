@@ -5,6 +5,7 @@ So scores, and what a read slot gets, are sums of table entries. Features are nu
 belief, then n positions, then n values of each pointer.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -27,25 +28,49 @@ class Tables:
 
     @classmethod
     def of(cls, layer: GatherUpdate) -> Self:
-        """Multiply out a layer, up to two exact symmetries.
+        """Multiply out a layer."""
+        weights = exact_weights(layer)
+        plain, read = features(weights), weights["ffn.read"]
+        return cls.of_parts(
+            queries=[*plain @ weights["attn.query"].mT],
+            keys=[*plain @ weights["attn.key"].mT],
+            value=(read @ weights["attn.value"] @ plain.T).transpose(0, 1),
+            direct=read @ plain.T,
+            read_bias=weights["ffn.read_bias"],
+            weight=weights["ffn.weight"],
+            bias=weights["ffn.bias"][0],
+        )
+
+    @classmethod
+    def of_parts(
+        cls,
+        *,
+        queries: Sequence[Tensor],
+        keys: Sequence[Tensor],
+        value: Tensor,
+        direct: Tensor,
+        read_bias: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+    ) -> Self:
+        """From each head's queries and keys [feature, rank], up to two exact symmetries.
 
         Keys are centred, which shifts each query's scores alike, and a slot whose FFN weight is
         negative is replaced by its complement.
         """
-        weights = exact_weights(layer)
-        plain = features(weights)
-        groups = by_group(plain.T)
-        centred = torch.cat([plain[:1], (groups - groups.mean(-1, keepdim=True)).flatten(1).T])
-        queries, keys = plain @ weights["attn.query"].mT, centred @ weights["attn.key"].mT
-        sign = torch.ones_like(weights["ffn.weight"]).copysign(weights["ffn.weight"])
-        read = sign[:, None] * weights["ffn.read"]
+        scores = []
+        for query, key in zip(queries, keys, strict=True):
+            groups = by_group(key.T)
+            centred = (groups - groups.mean(-1, keepdim=True)).flatten(1)
+            scores.append(query @ torch.cat([key[:1].T, centred], 1))
+        sign = torch.ones_like(weight).copysign(weight)
         return cls(
-            score=(queries @ keys.mT).transpose(0, 1).contiguous(),
-            value=(read @ weights["attn.value"] @ plain.T).transpose(0, 1).contiguous(),
-            direct=read @ plain.T,
-            read_bias=sign * weights["ffn.read_bias"] + (1 - sign) / 2,
-            weight=weights["ffn.weight"].abs(),
-            bias=weights["ffn.bias"][0],
+            score=torch.stack(scores, 1),
+            value=(sign[:, None, None] * value).contiguous(),
+            direct=sign[:, None] * direct,
+            read_bias=sign * read_bias + (1 - sign) / 2,
+            weight=weight.abs(),
+            bias=bias,
         )
 
     @property
