@@ -112,8 +112,20 @@ def load(name: StrPath, *, head: bool, dtype: str = "float32") -> Loaded:
     if local and not Path(place, "config.json").is_file():
         raise InputError(f"{place} is not a model folder: it has no config.json")
     model, _ = _pretrained(place, head, _TYPES[dtype])
+    if dtype != "float32":
+        _store_by_columns(model)
     with quiet(), blamed_on(f"loading {place}"):
         return Loaded(model, _tokenizer(place, local))
+
+
+def _store_by_columns(model: nn.Module) -> None:
+    """GPT-2's matrices, laid out as `nn.Linear`'s: torch is ten times slower on half-precision
+    rows where the processor has no instructions for them."""
+    from transformers.pytorch_utils import Conv1D
+
+    for part in model.modules():
+        if isinstance(part, Conv1D):
+            part.weight.data = part.weight.data.T.contiguous().T
 
 
 def load_causal(folder: StrPath) -> nn.Module:
