@@ -9,6 +9,7 @@ import re
 import sys
 from _compat_pickle import IMPORT_MAPPING, NAME_MAPPING
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, BinaryIO, Self
 
 from bpverify.core.errors import InputError
@@ -16,6 +17,7 @@ from bpverify.core.errors import InputError
 STORAGE = "persistent id"
 """The name of the stand-ins for data that is kept outside the pickle."""
 
+_LONGEST_NAME = 500
 _MAKES_DATA = re.compile(
     r"builtins\.(?:bool|bytearray|bytes|complex|dict|float|frozenset|getattr|int|list|object|range"
     r"|set|slice|str|tuple|type)|(?:argparse|collections|datetime|decimal|enum|fractions|pathlib"
@@ -64,6 +66,23 @@ class StandIn:
         self.elements.extend(elements)
 
 
+class _Attribute(StandIn):
+    """Protocol 2 names a class inside a class by a call to `getattr`."""
+
+    name = "builtins.getattr"
+
+    def __new__(cls, /, *arguments: object) -> Any:
+        match arguments:
+            case type() as owner, str(name) if issubclass(owner, StandIn):
+                return _kind(f"{owner.name}.{name}"[:_LONGEST_NAME])
+        return super().__new__(cls, *arguments)
+
+
+@lru_cache(1024)
+def _kind(name: str) -> type[StandIn]:
+    return _Attribute if name == _Attribute.name else type("StandIn", (StandIn,), {"name": name})
+
+
 def _holds_code(name: str) -> InputError:
     return InputError(f"the pickle holds code (it calls {name}); save a state_dict instead")
 
@@ -71,14 +90,10 @@ def _holds_code(name: str) -> InputError:
 class _Unpickler(pickle._Unpickler):
     """Python's own, in Python: the compiled one sizes a table by a number in the file."""
 
-    def __init__(self, stream: BinaryIO) -> None:
-        super().__init__(stream, encoding="utf-8")
-        self._kinds: dict[str, type[StandIn]] = {}
-
     def find_class(self, module: str, name: str) -> type[StandIn]:
         """Protocol 2 uses the names of Python 2."""
         renamed = NAME_MAPPING.get((module, name)) or (IMPORT_MAPPING.get(module, module), name)
-        return self._kind(".".join(renamed))
+        return _kind(".".join(renamed))
 
     def get_extension(self, code: int) -> None:
         raise pickle.UnpicklingError("an extension code")  # its cache would bypass `find_class`
@@ -86,14 +101,9 @@ class _Unpickler(pickle._Unpickler):
     def persistent_load(self, identity: Any) -> Any:
         if identity[0] == "module":  # the old format keeps a module's class beside its source
             return identity[1]
-        return self._kind(STORAGE)(*identity)
-
-    def _kind(self, name: str) -> type[StandIn]:
-        if name not in self._kinds:
-            self._kinds[name] = type("StandIn", (StandIn,), {"name": name})
-        return self._kinds[name]
+        return _kind(STORAGE)(*identity)
 
 
 def read_pickle(stream: BinaryIO) -> Any:
     """The next object, with stand-ins for all but Python's numbers, texts and plain containers."""
-    return _Unpickler(stream).load()
+    return _Unpickler(stream, encoding="utf-8").load()

@@ -23,6 +23,13 @@ WEIGHTS = layers.constructed(3)
 
 @dataclasses.dataclass
 class Settings:
+    class Schedule(enum.Enum):
+        COSINE = "cosine"
+
+    @dataclasses.dataclass
+    class Data:
+        size: int = 3
+
     rate: float = 0.1
 
 
@@ -68,6 +75,7 @@ def training_state():
         "log": collections.defaultdict(list, loss=[1.0]),
         "when": datetime.datetime(2020, 1, 1),
         "mode": Mode.FAST,
+        "inner classes": [Settings.Schedule.COSINE, Settings.Data()],
         "schedule": functools.partial(torch.optim.lr_scheduler.StepLR, step_size=3),
         "recent": collections.deque([0.1, 0.2], maxlen=5),
         "hparams": Attributes(rate=0.1, steps=Steps([1]), betas=Pair(0.9, 0.99), tags={"a"}),
@@ -200,7 +208,9 @@ def test_a_bad_checkpoint_gets_one_line(cli, tmp_path, saved, cause):
 
 @pytest.mark.parametrize("zipped", [True, False])
 @pytest.mark.parametrize("protocol", [2, 4])
-@pytest.mark.parametrize("function", [os.mkdir, os.makedirs, eval, open, subprocess.Popen])
+@pytest.mark.parametrize(
+    "function", [os.mkdir, os.makedirs, eval, pathlib.Path.touch, subprocess.Popen]
+)
 def test_code_in_a_pickle_is_refused_and_not_run(cli, tmp_path, function, protocol, zipped):
     mark = tmp_path / "ran"
     argument = f"open({str(mark)!r}, 'w')" if function is eval else str(mark)
