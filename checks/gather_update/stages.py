@@ -209,6 +209,9 @@ class Stages:
         )
         weight, against = found[LOGS, :4].view(2, 2).T
         require(not found[:LOGS].any() and (weight == -against).all(), "it does not add log-odds")
+        # Copies of one logarithm may have rounded apart, so their difference need not be zero.
+        cancelled = (x.logs - found[LOGS].abs().sum()).abs()
+        require(cancelled <= 1e-12 * x.logs, "it subtracts a slot's logarithm from itself")
         slots, bias = torch.stack(self.slots), x.constant[0]
         tables = Tables.of_parts(
             queries=[each.queries for each in self.heads],
@@ -225,6 +228,6 @@ class Stages:
             fixed=self.slot_errors[:, 0],
             mixed=self.slot_errors[:, 1:],
             key_sum=compounded(columns.tokens, columns.dtype),
-            readout=(columns.error(x) + 2 * (x.constant - bias).abs()).max().item(),
+            readout=(columns.error(x) + 2 * (cancelled + (x.constant - bias).abs())).max().item(),
         )
         return Reading(tables=tables, rounding=rounding, clamp=self.clamps.pop())

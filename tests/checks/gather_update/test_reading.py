@@ -108,6 +108,7 @@ def test_the_tables_compute_what_the_module_does(attention, log_odds):
         ),
         ({"log_odds": lambda u: u.log() - 0.999 * (1 - u).log()}, "add log-odds"),
         ({"log_odds": lambda u: u.log() - (1.001 - u).log()}, "more than two"),
+        ({"log_odds": lambda u: 31 * (u + 64 - 64).logit() - 30 * u.logit()}, "from itself"),
         ({"log_odds": lambda u: u.clamp(1e-3, 0.9).logit()}, "clamp"),
         ({"log_odds": lambda u: u.clamp(0.2, 0.8).log() - (1 - u).log()}, "clamped alike"),
     ],
