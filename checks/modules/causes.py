@@ -67,6 +67,6 @@ def traced_deviation(last: Cause) -> Tensor:
     size = torch.cat([each.size.reshape(boxes, -1) for each in done], 1)
     errors = own.double().add_(size, alpha=2 * compounded(products + 1, torch.float64))
     reach = torch.cat([weights[each] for each in done], 2).abs_().clamp_min_(_LEAST_WEIGHT)
-    total = reach.mul_(errors).sum(2).T
+    total = (reach * errors).sum(2).T  # not in place: a linear model's weights are constants
     spare = 1 + compounded(own.shape[1] + 4, torch.float64)
     return total * spare + own.shape[1] * torch.finfo(torch.float64).tiny

@@ -43,6 +43,13 @@ def test_every_rule_can_be_replayed(name):
             torch.testing.assert_close(replayed, fresh, equal_nan=True)
 
 
+@torch.no_grad()
+def test_a_linear_model_can_be_replayed():
+    run = partial(ends, captured(Whole(torch.nn.Identity())))
+    first, other = torch.randn(2, BOXES, INPUTS, dtype=torch.float64).to(DEVICE)
+    torch.testing.assert_close(Plan(run, [first, first + 3])(other, other), run(other, other))
+
+
 @pytest.mark.parametrize(
     "function",
     [
