@@ -223,8 +223,9 @@ def _leader(x: Form) -> Form:
     That is looser than folding `maximum`, but it mostly steadies a log-sum, where it cancels.
     """
     x.note_influence()
-    first = x.centre.argmax(-1, keepdim=True)
     kind, (x, mask) = x.masks, layers.unmasked(x)
+    centre = x.centre if mask is None else x.centre.masked_fill(mask, -math.inf)
+    first = centre.argmax(-1, keepdim=True)
     leader = arithmetic.weighted_mean(x, torch.zeros_like(x.slack).scatter(-1, first, 1.0))
     lead = arithmetic.add(x, leader, minus=True)
     gain = torch.add(lead.centre + lead.radius, lead.size, alpha=x.basis.error(1)).clamp(min=0)
@@ -232,4 +233,5 @@ def _leader(x: Form) -> Form:
     result = arithmetic.affine(leader, 1.0, gain).widened(gain)
     if mask is None:
         return result
-    return layers.masked(result, mask.all(-1, keepdim=True), kind)  # which also needs it modest
+    # That also needs the result to be modest, so no finite mask can have been above the leader.
+    return layers.masked(result, mask.all(-1, keepdim=True), kind)

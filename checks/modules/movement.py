@@ -62,13 +62,18 @@ def move(
     basis: Basis,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
+    *,
+    boolean: bool,
 ) -> Any:
-    """Apply one of `MOVES` to arguments among which are forms, or moved ones."""
+    """Apply one of `MOVES` to arguments among which are forms, or moved ones.
+
+    If the result is `boolean`, a number that goes into it is true unless it is zero.
+    """
     sources: list[Form] = []
 
     def numbered(value: Any) -> Any:
         if isinstance(value, Tensor):
-            value = basis.exactly(value)
+            value = basis.exactly(value != 0 if boolean else value)
         if isinstance(value, Moved) and not sources:
             sources.extend(value.sources)
             return value.plan.double()

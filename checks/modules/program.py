@@ -109,7 +109,8 @@ class Program:
         if step.name == "aten.masked_fill" and isinstance(args[1], Form | Moved):
             return conditions.choose(*map(_copied, (args[1], args[2], args[0])))
         if step.name in MOVES and not step.named.get("accumulate"):
-            return move(step.name, kernel(step.operation), basis, args, kwargs)
+            boolean = step.results[0].dtype == torch.bool
+            return move(step.name, kernel(step.operation), basis, args, kwargs, boolean=boolean)
         raise UnsupportedError("in this use")
 
 
@@ -138,9 +139,9 @@ def _other_types(step: Step, enclosed: set[Value], real: torch.dtype) -> set[tor
         return {each.dtype for each in step.operands if each.dtype.is_floating_point} - {real}
     if step.name in conditions.LOGIC:
         return operands - {torch.bool}
-    if step.name in ("aten.where", "aten.masked_fill"):
-        selector = step.operands[step.name == "aten.masked_fill"]
-        return results - ({real} if selector in enclosed else {real, torch.bool})
+    chooses = step.name in ("aten.where", "aten.masked_fill")
+    if chooses and step.operands[step.name == "aten.masked_fill"] in enclosed:
+        return results - {real}
     return results - ({real, torch.bool} if step.name in MOVES and operands <= _MOVED else {real})
 
 

@@ -72,6 +72,9 @@ OPERATIONS = {
     "branch without a value": lambda x, w: torch.where(x >= 0.3, x.log(), x[0]),
     "truth as a number": lambda x, w: (x < w[0]).type_as(x) + (x != 0) * x + (x == 1).T.T * w[1],
     "logic": lambda x, w: x.masked_fill(((x > 0) & ~(x > 1) | (WHOLE == 2)).flip(0), 3.0),
+    "numbers as truths": lambda x, w: (
+        x * (x > 0).masked_fill(WHOLE < 3, -1e9) + f.pad(x[:, 1:] > 0, (1, 0), value=2)
+    ),
     "any and all": lambda x, w: x.where((x > 1).any(0) & (x > -2).all(-1, keepdim=True), -x),
     "scores masked by size": lambda x, w: torch.cat(
         [x.masked_fill(x < -1.5, -math.inf), w[:4]], 1
@@ -323,6 +326,15 @@ def test_a_very_negative_score_that_varies_is_no_mask():
 def test_a_finite_mask_is_not_taken_for_minus_infinity(mask):
     hidden = torch.where(WHOLE < 3, mask, 0.0)
     module = Applied(lambda x, w: torch.where((x + hidden).isneginf(), 5.0, x))
+    assert escapes(module, captured(module), 1, 0.1, 1)[0] <= 0
+
+
+def test_a_finite_mask_may_be_the_largest():
+    def largest(x, w):
+        scores = (x[:1] * 1e31 - 1e34).masked_fill(WHOLE % 2 == 0, -(2.0**100))
+        return w[:1, :4].scatter_reduce(1, WHOLE // 2, scores, "amax", include_self=False)
+
+    module = Applied(largest)
     assert escapes(module, captured(module), 1, 0.1, 1)[0] <= 0
 
 
