@@ -19,6 +19,9 @@ _WEIGHTS = tuple(
 def weights_file(folder: Path) -> Path:
     """The file that `from_pretrained` would start from."""
     refuse_adapter(folder)
+    config = folder / "config.json"
+    if config.is_file() and (named := _read_json(config).get("transformers_weights")):
+        raise InputError(f"its config.json takes the weights from {named!r:.60}: give that file")
     for name in _WEIGHTS:
         if (folder / name).is_file():
             return folder / name

@@ -1,5 +1,6 @@
 """A private copy of any module, with a checkpoint's weights."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 
 import torch
@@ -9,7 +10,7 @@ from bpverify.core.errors import InputError
 from bpverify.models.encoder.module import ENCODERS
 from bpverify.models.files.copying import faithful_copy
 from bpverify.models.files.hugging_face import is_pretrained
-from bpverify.models.files.selection import Selection, is_same, select_weights
+from bpverify.models.files.selection import Selection, is_same, module_metadata, select_weights
 from bpverify.models.files.stored import as_stored, foreign_part, is_extra_state
 from bpverify.models.files.user_code import blamed_on, built, load_object
 
@@ -69,13 +70,17 @@ def load_weights(module: nn.Module, checkpoint: Mapping[str, object], key: str |
         if tensor.shape != state[name].shape:
             shapes = f"{list(tensor.shape)}, expected {list(state[name].shape)}"
             raise InputError(f"tensor {name} has shape {shapes}")
+        if tensor.layout != state[name].layout:
+            raise InputError(f"tensor {name} is {tensor.layout}, expected {state[name].layout}")
         if tensor.isnan().any():
             raise InputError(f"tensor {name} holds NaN")
         first = first_names.setdefault(id(state[name]), name)
         if first != name and not is_same(tensor, weights[first]):
             raise InputError(f"tensors {first} and {name} differ, but the model ties them")
     double = any(each.dtype == torch.float64 for each in weights.values())
-    everything = selection.weights | selection.extra
+    everything = OrderedDict(selection.weights | selection.extra)
+    parts = [name for name, _ in module.named_modules(remove_duplicate=False)]
+    vars(everything)["_metadata"] = module_metadata(tensors, selection.key, parts)
     with blamed_on("loading the weights"):
         if double and float_types(module) == {torch.float32}:
             module.double()

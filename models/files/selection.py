@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bpverify.core.errors import InputError
-from bpverify.models.files.stored import as_stored, is_extra_state
+from bpverify.models.files.stored import Stored, as_stored, is_extra_state
 from bpverify.models.files.training_state import WEIGHT_NAME, is_training_tensor
 
 _WRAPPERS = re.compile(r"(?<![^.])(?:module|_orig_mod)\.")
@@ -17,6 +17,7 @@ _WHOLE_MODEL = re.compile(
 )
 """A prefix that says which version of a model this is, where `layers.1.` says which part."""
 _SHOWN = 6
+_ASSIGN = "assign_to_params_buffers"  # it would make the model take the file's types
 
 _Models = dict[str, dict[str, Tensor]]  # by prefix, then by the model's own names
 
@@ -88,7 +89,8 @@ def select_weights(
         spellings = (
             ({local} if not prefix else set()) if inside else {name, name.rpartition(".")[2]}
         )
-        if stored[name] in marked or any(is_training_tensor(s, tensor) for s in spellings):
+        logged = not is_extra_state(name) and any(is_training_tensor(s, tensor) for s in spellings)
+        if stored[name] in marked or logged:
             training.append(name)
         elif name in copies or (key is not None and (not inside or name.startswith(inner))):
             other_weights.append(name)
@@ -114,6 +116,17 @@ def select_weights(
         training_state=_outermost(training, prefix),
         unread=_outermost(tensors.unread, prefix),
     )
+
+
+def module_metadata(tensors: Stored, key: str, parts: Collection[str]) -> dict[str, object]:
+    """What `state_dict` noted of each part. A part converts its weights if its version is old."""
+    noted = {_WRAPPERS.sub("", prefix): each for prefix, each in tensors.metadata.items()}
+    places = {p: _WRAPPERS.sub("", "".join(f"{k}." for k in (key, p) if k)) for p in parts}
+    return {
+        part: {name: value for name, value in each.items() if name != _ASSIGN}
+        for part, place in places.items()
+        if isinstance(each := noted.get(place), dict)
+    }
 
 
 def _kind(name: str) -> str:
@@ -166,8 +179,9 @@ def _is_copy(
 
 
 def is_same(first: Tensor, second: Tensor) -> bool:
-    """Whether two tensors agree in type, shape and every value."""
-    return first.dtype == second.dtype and torch.equal(first, second)
+    """Whether two dense tensors agree in type, shape and every value."""
+    dense = first.layout == second.layout == torch.strided
+    return dense and first.dtype == second.dtype and torch.equal(first, second)
 
 
 def _outermost(names: Collection[str], prefix: str) -> tuple[str, ...]:

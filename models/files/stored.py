@@ -32,6 +32,7 @@ class Stored(dict[str, Tensor]):
         self.unread: set[str] = set()  # the places of NumPy arrays, and of weights that are lists
         self.extra: dict[str, object] = {}  # what `get_extra_state` gave, unless a tensor
         self.obstacles: list[str] = []  # why weights that are in the file may not be found
+        self.metadata: dict[str, object] = {}  # such as a version, by the prefix of its module
 
 
 def is_extra_state(name: object) -> bool:
@@ -41,7 +42,9 @@ def is_extra_state(name: object) -> bool:
 
 def as_stored(saved: Mapping[str, object]) -> Stored:
     """A `state_dict`, as if it had been read from a file."""
-    return saved if isinstance(saved, Stored) else flattened(dict(saved))
+    if isinstance(saved, Stored):
+        return saved
+    return flattened(saved if isinstance(saved, dict) else dict(saved))
 
 
 def flattened(saved: object) -> Stored:
@@ -70,6 +73,9 @@ def flattened(saved: object) -> Stored:
                 pending += ((keys, part, training) for part in parts)
         elif isinstance(value, dict | list | tuple):
             training |= isinstance(value, dict) and is_training_dictionary(value)
+            if isinstance(metadata := getattr(value, "__dict__", {}).get("_metadata"), dict):
+                for part, each in metadata.items():
+                    tensors.metadata["".join(f"{k}." for k in (*keys, part) if k)] = each
             items = [*(value.items() if isinstance(value, dict) else enumerate(value))]
             nested = [(k, v) for k, v in items if isinstance(v, _HOLDERS) or is_extra_state(k)]
             plain = (

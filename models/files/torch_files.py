@@ -8,6 +8,7 @@ import io
 import sys
 import warnings
 import zipfile
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
@@ -90,7 +91,7 @@ def _as_tensor(content: bytes) -> Tensor:
 
 def _strided(storage: Tensor, offset: int, shape: Any, strides: Any, *rest: Any) -> Tensor:
     """`as_strided` refuses a view that leaves its storage. Flags can conjugate or negate it."""
-    tensor = storage.as_strided(shape, strides, offset)
+    tensor = storage.as_strided(shape, strides, storage.storage_offset() + offset)
     flags = rest[2] if len(rest) > 2 and rest[2] else {}
     tensor = tensor.conj_physical() if flags.get("conj") else tensor
     return -tensor if flags.get("neg") else tensor
@@ -153,8 +154,11 @@ class _Rebuilding:
             made = self._made[id(value)] = []
             made += map(self.of, value)
         elif isinstance(value, dict) or value.name in _DICTIONARIES:
-            made = self._made[id(value)] = {}
+            ordered = isinstance(value, StandIn) and value.name == _DICTIONARIES[0]
+            made = self._made[id(value)] = OrderedDict() if ordered else {}
             made.update((key, self.of(each)) for key, each in _entries(value).items())
+            if ordered and isinstance(value.state, dict) and "_metadata" in value.state:
+                made._metadata = self.of(value.state["_metadata"])
         else:
             made = self._object(value)
         return made
@@ -170,11 +174,22 @@ class _Rebuilding:
         if name == "torch._tensor._rebuild_from_type_v2" and arguments[1].name == "torch.Tensor":
             name, arguments = arguments[0].name, arguments[2]  # a tensor with attributes
         if self.records and name in _MAKERS:
+            if _is_altered(value):
+                raise InputError("the pickle changes a tensor after making it; load and save it")
             return _MAKERS[name](*self.of(arguments))
         made = self._made[id(value)] = StandIn.__new__(type(value))
         for part, content in vars(value).items():
             setattr(made, part, self.of(content))
         return made
+
+
+def _is_altered(value: StandIn) -> bool:
+    """Whether `torch.load` would go on to replace what a maker gave. `torch.save` never asks it."""
+    with_attributes = value.name.endswith(("_with_state", "_from_type_v2"))
+    state = value.arguments[-1] if with_attributes else None
+    parts = state if isinstance(state, tuple) else (state,)
+    named = {name for each in parts if isinstance(each, dict) for name in each}
+    return bool(value.state is not None or value.entries or named & {"data", "real", "imag"})
 
 
 def _entries(value: dict[Any, Any] | StandIn) -> dict[Any, Any]:

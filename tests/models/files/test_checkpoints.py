@@ -6,6 +6,7 @@ import enum
 import functools
 import os
 import pathlib
+import pickle
 import subprocess
 
 import numpy as np
@@ -148,6 +149,33 @@ def test_a_view_cannot_leave_its_storage(cli, tmp_path):
     rebuild, (storage, *_) = torch.ones(2).__reduce_ex__(2)
     torch.save({"w": Payload(rebuild, storage, 0, (1000,), (1,), False, {})}, tmp_path / "m.pt")
     assert_refused(cli("verify", tmp_path / "m.pt"), "truncated")
+
+
+@pytest.mark.parametrize("by_attribute", [True, False])
+def test_a_tensor_that_the_pickle_replaces_is_refused(tmp_path, by_attribute):
+    first, second = torch.zeros(2), torch.ones(2)
+    rebuild = torch._utils._rebuild_parameter_with_state
+    payload = Payload(rebuild, first, False, {}, {"data": second})
+    if not by_attribute:
+        payload.call = *first.__reduce_ex__(2), (second, 0, (2,), (1,))
+    torch.save({"w": payload}, tmp_path / "m.pt")
+    assert torch.load(tmp_path / "m.pt", weights_only=True)["w"].equal(second)
+    with pytest.raises(ValueError, match="changes a tensor after making it"):
+        read_tensors(tmp_path / "m.pt")
+
+
+def test_the_oldest_format_can_hold_a_view_of_a_storage(tmp_path):
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, value):
+            view = ("storage", torch.FloatStorage, "0", "cpu", 4, ("1", 2, 2))
+            return view if value is ... else None
+
+    with (tmp_path / "m.pt").open("wb") as stream:
+        weight = Payload(torch._utils._rebuild_tensor, ..., 0, (2,), (1,))
+        for each in (torch.serialization.MAGIC_NUMBER, 1001, {}, {"w": weight}, ["0"]):
+            Pickler(stream, 2).dump(each)
+        stream.write((4).to_bytes(8, "little") + np.arange(4, dtype="<f4").tobytes())
+    assert read_tensors(tmp_path / "m.pt")["w"].tolist() == [2, 3]
 
 
 def test_several_models_need_a_key(cli, tmp_path):

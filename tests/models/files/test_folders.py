@@ -38,6 +38,7 @@ def test_a_folder_gives_its_weights(tmp_path, name, save, whole):
         ("model.safetensors.index.json", '{"weight_map": {"a": "../x"}}', "no file in its folder"),
         ("model.safetensors.index.json", '{"weight_map": ', "is not JSON"),
         ("model.safetensors.index.json", "{}", "has no weight_map"),
+        ("config.json", '{"transformers_weights": "b.safetensors"}', "give that file"),
         ("adapter_config.json", "{}", "holds an adapter"),
     ],
 )

@@ -107,3 +107,39 @@ def test_extra_state_is_never_guessed(tmp_path, saved, cause):
 def test_empty_extra_state_is_no_weight():
     weights = bpverify.construct(2).module.state_dict() | {"ffn._extra_state": None}
     assert load_subject(weights).layer.tokens == 2
+
+
+@pytest.mark.parametrize(("part", "extra"), [("generator", {"scale": 2}), ("stats", torch.ones(1))])
+def test_extra_state_is_not_taken_for_training_state(part, extra):
+    weights = bpverify.construct(2).module.state_dict() | {f"{part}._extra_state": extra}
+    with pytest.raises(bpverify.InputError, match="is not part of this architecture"):
+        load_subject(weights)
+
+
+class Versioned(nn.Linear):
+    """Its first version saved half of each weight."""
+
+    _version = 2
+
+    def _load_from_state_dict(self, saved, prefix, metadata, *rest):
+        if metadata.get("version", 1) < 2:
+            saved[prefix + "weight"] = 2 * saved[prefix + "weight"]
+        super()._load_from_state_dict(saved, prefix, metadata, *rest)
+
+
+@pytest.mark.parametrize(("version", "expected"), [(1, "certified"), (2, "refuted")])
+def test_a_part_is_told_the_version_that_saved_it(tmp_path, version, expected):
+    (module := right()).linear = Versioned(2, 1, bias=False)
+    module.linear.weight.data.fill_(0.5)
+    module.linear._version = version
+    torch.save({"model": nn.ModuleDict({"module": module}).state_dict()}, tmp_path / "m.pt")
+    assert verdict(tmp_path / "m.pt", model=module) == expected
+    assert verdict(module.state_dict(), model=module) == expected
+
+
+def test_sparse_weights_are_refused():
+    saved = right().state_dict() | {"linear.weight": torch.ones(1, 2).to_sparse()}
+    with pytest.raises(bpverify.InputError, match=r"is torch\.sparse_coo"):
+        verdict(saved, model=Pooling)
+    with pytest.raises(bpverify.InputError, match="several models"):
+        verdict({"model": saved, "best": saved}, model=Pooling)
