@@ -239,6 +239,11 @@ def rivalsOf (info : ConstantInfo) : M (List Nat) := do
     | _, _ => false
   return if sites.length == 1 || (← sites.allM same) then [] else sites.map (·.module)
 
+/-- Whether a type is a proposition, as far as the constant at the head of its conclusion shows. -/
+def isProposition (module : Module) (type : Expr) : M Bool := do
+  let .const head _ := type.getForallBody.consumeMData.getAppFn | return false
+  (← resolve module head).anyM fun site => return (← infoOf site).type.getForallBody.isProp
+
 def constantJson (site : Site) (notes : Notes) : M Json := do
   let module ← moduleOf site
   let info ← infoOf site
@@ -254,6 +259,8 @@ def constantJson (site : Site) (notes : Notes) : M Json := do
     ("uses", toJson uses)]
   if !unknown.isEmpty then fields := ("unknown", toJson unknown) :: fields
   if module.origin == .project then fields := ("rivals", toJson (← rivalsOf info)) :: fields
+  if module.origin == .project && (info matches .defnInfo _ | .opaqueInfo _) then
+    if ← isProposition module info.type then fields := ("proof", true) :: fields
   if isPrivateName name then fields := ("private", true) :: fields
   if info.isUnsafe then fields := ("unsafe", true) :: fields
   if let some ranges := notes.ranges.find? name then fields := ("span", spanJson ranges) :: fields

@@ -54,6 +54,7 @@ class Constant:
     private: bool = False
     unsafe: bool = False
     projection: bool = False
+    proof: bool = False  # a definition of the project's whose type is a proposition
     extern: bool = False
     implemented_by: str | None = None
     unknown: Sequence[str] = ()  # names that it uses and no module declares

@@ -63,7 +63,8 @@ class Declarations:
     @cached_property
     def idle_axioms(self) -> list[Constant]:
         """The further axioms of dependencies and of Lean that lie under programs alone."""
-        proofs = {each for each in self.graph.constants if each.is_own and each.kind == "theorem"}
+        own = (each for each in self.graph.constants if each.is_own)
+        proofs = {each for each in own if each.kind == "theorem" or each.proof}
         return [
             axiom
             for axiom, routes in self._axioms.items()

@@ -52,3 +52,16 @@ def test_what_imports_a_broken_module_is_not_audited_from_its_old_build(tmp_path
     assert found(result) == {("build", "Base.lean")}
     assert result.not_audited == ("Base", "Demo")
     assert [each.name for each in result.theorems] == ["other"]
+
+
+def test_an_imported_axiom_counts_under_a_proof_that_is_written_as_a_definition(tmp_path):
+    demo = """
+        import Helper
+        def Goal : Prop := 1 = 2
+        def first (_ : Nat) : Goal := a
+        opaque second : 1 = 2 := b
+        def run (t : Token) := t
+    """
+    helper = "axiom Token : Type\naxiom a : 1 = 2\naxiom b : 1 = 2"
+    write_project(tmp_path, FILES | {"Demo.lean": demo, "helper/Helper.lean": helper})
+    assert found(proofs(tmp_path, target=["Demo", "Base"])) == {("axiom", "a"), ("axiom", "b")}
