@@ -18,6 +18,7 @@ from bpverify.checks.rounds.local import Local, Prover
 from bpverify.checks.rounds.locating import message_picture, worst_messages
 from bpverify.checks.rounds.pieces import CutError
 from bpverify.checks.verify.engine import Engine, Evidence, Settings, Subject
+from bpverify.checks.verify.explanation import rounded_up
 from bpverify.checks.verify.outcome import Method, WeightMatch
 from bpverify.checks.verify.searching import explore
 from bpverify.core.deadline import Deadline
@@ -187,7 +188,10 @@ def _with_messages(evidence: Evidence, composed: Composed, tolerance: float) -> 
     worst = max((composition.locals[each].worst for each in used), default=0.0)
     match = worst <= _MATCH * tolerance and not composition.miswired
     count = sum(cut.factor is not None for cut in used)
-    steps = f"each of {count:,} is within {worst:.2g} of BP's step, in log-odds, up to its code"
+    steps = (
+        f"each of {count:,} is within {rounded_up(worst)} of BP's step, in log-odds, up to its "
+        "code, before the error of summing its inputs"
+    )
     faults = [Finding("Wiring", each, False) for each in [*dict.fromkeys(composition.miswired)][:3]]
     theorems = shipped_specification().constructions[CONSTRUCTION].theorems
     return replace(
