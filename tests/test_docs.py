@@ -69,3 +69,10 @@ def test_output_that_a_command_does_not_give_is_noticed():
     ((line, shown),) = commands("console", "$ a \\\n b\nHOLDS  at 1e-05\n ...\nok Weights\n")
     assert line.split() == ["a", "b"]
     assert missing(shown, "HOLDS at\n0.02\nNO Weights") == ["ok Weights"]
+
+
+def test_the_statuses_on_the_phase_page_are_the_ledgers():
+    page, ledger = ((ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("phase", "claims"))
+    shown = re.findall(r"\| (`phase\.\w+`: [a-z ]+) \|", page)
+    assert shown
+    assert [each for each in shown if f"### {each}\n" not in ledger] == []
