@@ -84,6 +84,9 @@ class Program:
     ) -> Any:
         if "device" in kwargs:
             kwargs = kwargs | {"device": basis.device}
+        if step.name == "aten.rms_norm":  # its default goes by the step's type, not the forms'
+            eps, default = step.named["eps"], torch.finfo(step.results[0].dtype).eps
+            args, kwargs = args[:3], kwargs | {"eps": default if eps is None else eps}
         has_forms = any(True for _ in leaves((args, kwargs), (Form, Moved)))
         if not has_forms and _is_exact(step):
             return kernel(step.operation)(*args, **kwargs)

@@ -356,10 +356,7 @@ def _layer_norm(
 
 
 @bound_rule(aten.rms_norm)
-def _rms_norm(
-    x: Form, shape: Sequence[int], weight: Operand | None = None, eps: float | None = None
-) -> Form:
-    eps = torch.finfo(x.basis.dtype).eps if eps is None else eps
+def _rms_norm(x: Form, shape: Sequence[int], weight: Operand | None = None, *, eps: float) -> Form:
     return _normalised(x, shape, weight, None, eps, subtract_mean=False)
 
 

@@ -338,6 +338,15 @@ def test_a_finite_mask_may_be_the_largest():
     assert escapes(module, captured(module), 1, 0.1, 1)[0] <= 0
 
 
+def test_a_default_epsilon_is_that_of_the_graphs_type_and_not_the_forms():
+    """A reference runs in float64, beside a model in float32."""
+    module = Applied(lambda x, w: f.rms_norm(x * 1e-4, (8,))).double()
+    point = torch.ones(1, INPUTS, dtype=torch.float64)
+    reals = Basis(INPUTS, 1, torch.float32, point.device).variables(point, point)
+    lo, hi = captured(module, torch.float64).run(reals, NONE[0]).range()
+    assert ((lo <= module(point, NONE)) & (module(point, NONE) <= hi)).all()
+
+
 def test_a_rule_that_gives_another_shape_is_not_believed(monkeypatch):
     monkeypatch.setitem(RULES, "aten.tanh", lambda x: x.reshaped((8, 4)))
     module = Applied(lambda x, w: x.tanh())
