@@ -80,10 +80,10 @@ class PhaseAttention(nn.Module):
                 raise InputError(f"expected padding of torch.bool {[batch, keys]}, not {found}")
             context = context.masked_fill(padding[..., None], 0)
             padding = padding.repeat_interleave(self.heads, 0)
-        scale, bias = self._scale_and_bias()
+        (scale, bias), turns = self._scale_and_bias(), self._turns(max(x.shape[1], keys), keys)
         summed = attend(
-            (self._placed(self._heads(self.query(x), "q"), keys) * scale).flatten(0, 1),
-            self._placed(self._heads(self.key(context), "k"), keys).flatten(0, 1),
+            (self._placed(self._heads(self.query(x), "q"), turns) * scale).flatten(0, 1),
+            self._placed(self._heads(self.key(context), "k"), turns).flatten(0, 1),
             self._heads(self.value(context), "v").flatten(0, 1),
             bias.repeat(batch, 1, 1),
             self._gate(),
@@ -125,17 +125,27 @@ class PhaseAttention(nn.Module):
         flat = as_real(self._kept(x, part)).to(self.query.weight.dtype)
         return torch.unflatten(flat, -1, (self.heads, -1)).transpose(1, 2)
 
-    def _placed(self, x: Tensor, end: int) -> Tensor:
-        """Normalised, and turned by the positions that lead up to `end`."""
+    def _turns(self, count: int, end: int) -> Tensor | None:
+        """RoPE's factors [position, pair], for so many positions that lead up to `end`."""
+        if not self.rope:
+            return None
+        weight, pairs = (
+            self.query.weight,
+            self.width // self.heads // (1 if self.cell.complex else 2),
+        )
+        wide, exact = torch.promote_types(weight.dtype, torch.float32), torch.float64
+        rates = _ROPE_BASE ** -(torch.arange(pairs, dtype=exact, device=weight.device) / pairs)
+        angles = torch.arange(end - count, end, device=weight.device)[:, None] * rates
+        return torch.complex(angles.cos().to(wide), angles.sin().to(wide))
+
+    def _placed(self, x: Tensor, turns: Tensor | None) -> Tensor:
+        """Normalised, and turned by the last of `turns`."""
         if self.cell.normalise:
             x = x / length(x)
-        if not self.rope:
+        if turns is None:
             return x
-        pairs, wide = x.shape[-1] // 2, torch.promote_types(x.dtype, torch.float32)
-        rates = _ROPE_BASE ** -(torch.arange(pairs, dtype=torch.float64, device=x.device) / pairs)
-        angles = torch.arange(end - x.shape[-2], end, device=x.device)[:, None] * rates
-        turns = torch.complex(angles.cos().to(wide), angles.sin().to(wide))
-        return as_real(as_complex(x.to(wide)) * turns).to(x.dtype)
+        turned = as_complex(x.to(turns.real.dtype)) * turns[len(turns) - x.shape[-2] :]
+        return as_real(turned).to(x.dtype)
 
     def _scale_and_bias(self) -> tuple[Tensor | float, Tensor]:
         """Every gate's argument is scale·⟨q, k⟩ + bias, with a bias [head, 1, 1]."""

@@ -47,7 +47,9 @@ class Linear(nn.Module):
         """[..., inputs] to [..., outputs]."""
         if not self.is_complex:
             return functional.linear(x, self.weight)
-        re, im = self.weight.unbind(-1)  # one real product is faster than a complex one
+        if x.is_cuda and self.weight.dtype == torch.float32 and not torch.is_autocast_enabled():
+            return functional.linear(x, torch.view_as_complex(self.weight))  # fewer launches
+        re, im = self.weight.unbind(-1)  # elsewhere a real product is faster than a complex one
         rows = torch.stack([re, -im], -1), torch.stack([im, re], -1)
         matrix = torch.stack(rows, 1).flatten(2).flatten(0, 1)
         return as_complex(functional.linear(as_real(x), matrix).to(matrix.dtype))

@@ -1,7 +1,11 @@
 """Σ_j gate(q_i · k_j + b) v_j, a block of rows at a time, in memory linear in the length."""
 
+import os
+import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -12,6 +16,8 @@ BLOCK_SCORES = {"cpu": 2**19, "cuda": 2**26}
 """Scores held at once. On a CPU they should stay in the cache."""
 
 _LEAST_ROWS = 128  # each block also adds a whole gradient of the keys and the values
+
+_FUSED_FROM, _WIDEST_FUSED = 2**22, 64
 
 Gate = Callable[[Tensor], Tensor] | None
 """A function of each score alone, or None for softmax. If it has weights, it is a module."""
@@ -37,6 +43,13 @@ def attend(
     """
     groups, rows, columns = len(queries), queries.shape[1], keys.shape[1]
     kind = "cuda" if queries.is_cuda else "cpu"
+    if gate is torch.sigmoid and groups * rows * columns > _FUSED_FROM and _can_fuse(queries):
+        from bpverify.models.phase.fused import SigmoidAttention
+
+        tensors = (each.contiguous() for each in (queries, keys, values, bias))
+        hidden = None if padding is None else padding.contiguous()
+        fused: Tensor = SigmoidAttention.apply(*tensors, hidden, causal)
+        return fused
     plan = _Plan(gate, padding, causal, groups, rows, columns, kind)
     if groups * rows * columns <= BLOCK_SCORES[kind]:
         return plan.weights(queries, keys, bias, (slice(groups), slice(0, rows))) @ values
@@ -45,6 +58,21 @@ def attend(
         plan, queries, keys, values, bias, *(each for each in learned if each.requires_grad)
     )
     return output
+
+
+def _can_fuse(queries: Tensor) -> bool:
+    """Triton builds its launchers with a C compiler, and the tiles are sized for Hopper chips."""
+    plain = queries.is_cuda and queries.dtype == torch.float32 and not torch.is_autocast_enabled()
+    return plain and queries.shape[-1] <= _WIDEST_FUSED and _has_triton(queries.device)
+
+
+@cache
+def _has_triton(device: torch.device) -> bool:
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    return bool(compiler and find_spec("triton")) and torch.cuda.get_device_capability(device) >= (
+        9,
+        0,
+    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -185,3 +185,22 @@ def test_checkpoints_round_trip(tmp_path):
 def test_misuse_is_named(use, message):
     with pytest.raises(InputError, match=message):
         use()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize(("queries", "keys", "causal"), [(300, 300, False), (70, 201, True)])
+@pytest.mark.parametrize("width", [12, 64])
+def test_a_gpu_s_fused_tiles_equal_the_cpu_in_float64(queries, keys, causal, width, monkeypatch):
+    monkeypatch.setattr(kernel, "_FUSED_FROM", 0)
+    torch.manual_seed(0)
+    module, padding = PhaseAttention(width, 2), torch.rand(3, keys) < 0.3
+    x, context = (torch.randn(3, n, width, dtype=torch.complex128) for n in (queries, keys))
+    found = []
+    for device, kind in (("cpu", torch.complex128), ("cuda", torch.complex64)):
+        module.to(device, kind.to_real())
+        inputs = [each.to(device, kind).requires_grad_() for each in (x, context)]
+        output = module(*inputs, padding=padding.to(device) if causal else None, causal=causal)
+        slopes = torch.autograd.grad(output, [*inputs, *module.parameters()], x.to(output))
+        found.append([output, *slopes])
+    for expected, fused in zip(*found, strict=True):
+        assert (expected - fused.cpu()).abs().max() < 2e-5 * expected.abs().max()
