@@ -155,12 +155,16 @@ class Columns:
         error, *carried = (
             torch.stack([x[k] * factor.abs() for x, factor in pairs]).sum(0) for k in range(3, 7)
         )
-        size = torch.stack([self.size(x) * self._magnitude(factor) for x, factor in pairs]).sum(0)
+        sizes = torch.stack([self.size(x) * self._magnitude(factor) for x, factor in pairs])
+        rounded = self.rounding(roundings) * sizes.sum(0)
+        if len(pairs) == 2 and roundings == 1:  # a plain sum loses no more than its lesser term
+            ours = 8 * unit_roundoff(torch.float64) * sizes.sum(0)
+            rounded = rounded.minimum(2 * sizes.amin(0) + ours)
         return Affine(
             self.appended(new)[kind].view(shape),
             common_token(torch.stack([x.token for x in values], -1))[..., 0],
             torch.stack([x.constant * factor for x, factor in pairs]).sum(0),
-            error + self.rounding(roundings) * size + 2 * torch.finfo(self.dtype).tiny,
+            error + rounded + 2 * torch.finfo(self.dtype).tiny,
             *carried,
         )
 

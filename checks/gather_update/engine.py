@@ -30,8 +30,9 @@ from bpverify.models.gather_update.layer import TASK, GatherUpdate, read_inputs
 _RATIO, _SLACK = 1.22, 8e-5
 """By default the bound is tightened until it is at most ratio × the worst error found + slack."""
 
-_SLOT_GAIN = 8.0
-"""About what a slot's rounding costs at the output, which is not worth working against."""
+_SLOT_GAIN, _SHARE_OF_TOLERANCE = 8.0, 0.25
+"""A graph's rounding is bounded more loosely, so its slack is wider: about what its slots' rounding
+costs at the output, or a share of the tolerance."""
 
 _MATCHED_AT = 0.01
 """The tolerance at which weights are matched, where `--tighten` stands in for one."""
@@ -131,7 +132,8 @@ def _bound_own_layer(
         )
     at_worst = reading.rounding.slots(reading.tables.weight.new_ones(2, 1))
     rounding = _SLOT_GAIN * (reading.tables.weight @ at_worst).item()
-    return _bracketed(_problem(reading, search), search, _SLACK + rounding)
+    slack = max(_SLACK + rounding, _SHARE_OF_TOLERANCE * settings.goal.tolerance)
+    return _bracketed(_problem(reading, search), search, slack)
 
 
 def build_problem(

@@ -240,7 +240,7 @@ class _Reader:
             return None
         a, b = map(_affine, (other, x) if name == "rsub" else (x, other))
         alpha = rest[1] if name == "add" else -rest[1]
-        exact = abs(alpha) == 1 and not isinstance(other, float)
+        exact = abs(alpha) == 1 and not isinstance(other, int | float)
         return combined([(a, 1.0), (b, alpha)], 1 if exact else 4)
 
     def _readout(self, name: str, x: Any, rest: list[Any]) -> Any:

@@ -25,6 +25,8 @@ from bpverify.checks.gather_update.rounding import Rounding
 from bpverify.checks.gather_update.tables import Tables
 from bpverify.checks.modules.rules import FUSED_EXP_ULPS
 
+_NEGLIGIBLE = 1e-12
+
 _FUSED_ROUNDINGS = 16
 """Beside its sums, attention rounds a product, a quotient, and a rescaling for each key block."""
 
@@ -83,7 +85,13 @@ class Stages:
             columns.error(queries) @ columns.size(keys).T
             + columns.size(queries) @ columns.error(keys).T
         )
-        error += columns.rounding(rank + 4) * size + rank * torch.finfo(columns.dtype).tiny
+        # A negligible product costs at most itself at each addition. Four more are for a scale.
+        products = columns.size(queries).amax(0) * columns.size(keys).amax(0)
+        counted = products > _NEGLIGIBLE
+        error += 2 * rank * products[~counted].sum()
+        error += (
+            columns.rounding(int(counted.sum()) + 4) * size + rank * torch.finfo(columns.dtype).tiny
+        )
         self.products.append((queries, keys))
         labels = (
             torch.tensor(len(self.products) - 1),
