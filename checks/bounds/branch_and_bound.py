@@ -30,7 +30,8 @@ _PROBE_EVERY = 8
 _TURNS_PAST_THE_FLOOR = 4
 """Once no proof is possible, a few more turns bring the bound down from the whole domain's."""
 
-_NEAR, _SPARE_PIECES = 8.0, 1.0
+_NEAR = 8.0
+"""Boxes whose bound is within this factor of the target show how fast cutting lowers one."""
 _FLOOR_MARGIN = 1.01
 _HISTORY = 200
 
@@ -193,7 +194,7 @@ class _Forecast:
 
     def pieces(self, upper: Tensor, target: float) -> Tensor:
         """At least 2."""
-        needed = _SPARE_PIECES * (upper.double() / max(target, 1e-300)) ** (1 / self.rate)
+        needed = (upper.double() / max(target, 1e-300)) ** (1 / self.rate)
         return needed.ceil().clamp(2, self.most).long()
 
     def learn(self, before: Tensor, after: Tensor, pieces: Tensor, target: float) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -13,7 +14,7 @@ from bpverify.checks.modules import rules
 from bpverify.checks.modules.extremes import distance_within_limits, largest_size
 from bpverify.checks.modules.forms import Basis, Form
 from bpverify.checks.modules.formulas import enclose_formulas
-from bpverify.checks.modules.plan import Function, Plan, as_cuda_graph
+from bpverify.checks.modules.plan import Function, planned
 from bpverify.checks.modules.program import Program, capture_program
 from bpverify.checks.modules.rules import UnsupportedError
 from bpverify.core.deadline import Deadline
@@ -25,7 +26,7 @@ from bpverify.models.tasks.domain import Domain
 from bpverify.models.tasks.references import Code, Formulas
 from bpverify.models.tasks.task_model import TaskModel
 
-_SHARD_ELEMENTS, _MOST_BOXES, _GPU_FACTOR = 46_080, 1024, 16
+_SHARD_ELEMENTS, _MOST_BOXES, _GPU_FACTOR = 30_720, 1024, 16
 
 _RUNS_BEFORE_A_PLAN = 6
 """On a CPU, making a plan costs about as much as it saves in so many runs."""
@@ -73,36 +74,33 @@ class Bounder:
     @torch.no_grad()
     def __call__(self, boxes: Boxes) -> tuple[Tensor, Tensor]:
         """The bound in each box of one case, and how much a cut on each axis would help."""
-        (case,) = boxes.case.unique().tolist()
-        ends = boxes.lo.to(self.device), boxes.hi.to(self.device)
+        (case,), count = boxes.case.unique().tolist(), len(boxes)
+        ends = [boxes.lo.to(self.device), boxes.hi.to(self.device)]
         enclose = partial(self._enclose, self.cases[case].to(self.device))
-        if not self._is_worth_a_plan(case, len(boxes)):
-            upper, looseness = enclose(*ends)
-            return upper.cpu(), looseness.cpu()
-        self.deadline.check()
-        filled = torch.arange(self.shard, device=self.device) % len(boxes)
-        full = [each[filled] for each in ends]
-        if case in self._plans:
-            upper, looseness = self._plans[case](*full)
+        results: Sequence[Tensor]
+        if not self._is_worth_a_plan(case, count):
+            results = enclose(*ends)
         else:
-            self._plans.clear()
-            plan, self._runs[case] = Plan(enclose, full), 0
-            self._plans[case] = as_cuda_graph(plan, full) if self.device.type == "cuda" else plan
-            upper, looseness = plan.first_results
-        return upper[: len(boxes)].cpu(), looseness[: len(boxes)].cpu()
+            self.deadline.check()
+            full = [each[torch.arange(self.shard, device=self.device) % count] for each in ends]
+            if case in self._plans:
+                results = self._plans[case](*full)
+            else:
+                self._plans.clear()
+                self._runs[case] = 0
+                self._plans[case], results = planned(enclose, full)
+        return results[0][:count].cpu(), results[1][:count].cpu()
 
     def _is_worth_a_plan(self, case: int, boxes: int) -> bool:
         """A user's rule might decide by what a plan cannot see. On a GPU, spare boxes are free."""
-        if boxes > self.shard or not (
-            self.program.is_ours and getattr(self.reference, "is_ours", True)
-        ):
+        programs = [each for each in (self.program, self.reference) if isinstance(each, Program)]
+        if boxes > self.shard or not all(each.is_ours for each in programs):
             return False
         if self.device.type == "cuda" and (len(self.cases) == 1 or case in self._plans):
             return True
         self._runs[case] += boxes == self.shard
-        return boxes == self.shard and (
-            case in self._plans or self._runs[case] > _RUNS_BEFORE_A_PLAN
-        )
+        is_frequent = case in self._plans or self._runs[case] > _RUNS_BEFORE_A_PLAN
+        return boxes == self.shard and is_frequent
 
     def _outputs(self, choices: Tensor, lo: Tensor, hi: Tensor) -> Form:
         """[judged output]."""

@@ -137,17 +137,29 @@ class Plan:
         return outputs
 
 
-def as_cuda_graph(plan: Plan, first: Sequence[Tensor]) -> Function:
-    """The plan as one launch. Its results are overwritten by the next call."""
-    inputs, graph = [each.clone() for each in first], torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        outputs = plan(*inputs)
+class CudaGraph:
+    """A plan as one launch. Its results are overwritten by the next call."""
 
-    def replay(*given: Tensor) -> Sequence[Tensor]:
-        for place, each in zip(inputs, given, strict=True):
+    def __init__(self, plan: Plan, first: Sequence[Tensor]) -> None:
+        self._plan = plan  # the graph reads its constants
+        self._inputs, self._graph = [each.clone() for each in first], torch.cuda.CUDAGraph()
+        with (
+            torch.cuda.device(first[0].device),
+            torch.cuda.graph(self._graph, stream=torch.cuda.Stream()),
+        ):
+            self._outputs = plan(*self._inputs)
+
+    def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
+        for place, each in zip(self._inputs, inputs, strict=True):
             place.copy_(each)
-        graph.replay()
-        return outputs
+        self._graph.replay()
+        return self._outputs
 
-    replay.plan = plan  # type: ignore[attr-defined]  # the graph reads the plan's constants
-    return replay
+
+def planned(function: Function, first: Sequence[Tensor]) -> tuple[Function, Sequence[Tensor]]:
+    """The fastest way to run `function` on more such inputs, and its results on these."""
+    try:
+        plan = Plan(function, first)
+    except ImpureError:  # as when a sum starts from a constant form. It is only slower unplanned
+        return function, function(*first)
+    return CudaGraph(plan, first) if first[0].is_cuda else plan, plan.first_results

@@ -167,6 +167,9 @@ def compressed(x: Form, *, slack: bool) -> Form:
     (Σ |G_p·w|)² ≤ T²·wᵀQw, where Q = Σ G_pᵀG_p / (t_p·T). It is closest for t_p = |G_p|, and then
     Q's trace is at most 1. So rounding moves Q, and the product of its factor, by at most γ in
     norm. 4γ is added to its diagonal, and a factor that is off by more than γ gives no bound.
+
+    The 2γ left over adds γ·T·|w| to the reach along w. That pays for rounding the new terms in one
+    product with a matrix, so `linear` may measure its rounding against the form as it was.
     """
     x = summable(x, (-1,))
     cause = x.origin if x.basis.traced else None
@@ -200,4 +203,4 @@ def compressed(x: Form, *, slack: bool) -> Form:
     torch.mul(new, scale[..., None], out=terms[basis.polynomial :])
     left = torch.full_like(x.slack, least) if slack else x.slack + least
     symbols = Symbols(next(basis.numbers), 1, length, _each_row(x))
-    return replace(x, terms=terms, slack=left, symbols=(symbols,), cause=cause)
+    return replace(x, terms=terms, slack=left, symbols=(symbols,), cause=cause, known_reach=None)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from bpverify.checks.modules.forms import Basis
-from bpverify.checks.modules.plan import ImpureError, Plan, as_cuda_graph
+from bpverify.checks.modules.plan import CudaGraph, ImpureError, Plan, planned
 from tests.checks.modules.test_rules import (
     BOXES,
     INPUTS,
@@ -35,7 +35,7 @@ def test_every_rule_can_be_replayed(name):
     first, other = torch.randn(2, BOXES, INPUTS, dtype=torch.float64).to(DEVICE)
     replay = Plan(run, [first, first + 3])
     if DEVICE.type == "cuda":
-        replay = as_cuda_graph(replay, [first, first + 3])
+        replay = CudaGraph(replay, [first, first + 3])
     for width in (0.0, 0.01):
         for replayed, fresh in zip(
             replay(other, other + width), run(other, other + width), strict=True
@@ -62,3 +62,5 @@ def test_a_linear_model_can_be_replayed():
 def test_a_run_that_a_plan_would_misstate_is_refused(function):
     with pytest.raises(ImpureError):
         Plan(function, [torch.ones(3)])
+    other = -torch.arange(3.0)
+    assert torch.equal(planned(function, [torch.ones(3)])[0](other)[0], function(other)[0])
