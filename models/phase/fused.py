@@ -11,7 +11,7 @@ import triton.language as tl
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-TILE = {"own_rows": 128, "other_rows": 32, "num_warps": 8, "num_stages": 2}
+TILE = {"own_rows": 128, "other_rows": 64, "num_warps": 8, "num_stages": 2}
 
 
 @triton.jit

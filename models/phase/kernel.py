@@ -48,7 +48,7 @@ def attend(
 
         tensors = (each.contiguous() for each in (queries, keys, values, bias))
         hidden = None if padding is None else padding.contiguous()
-        fused: Tensor = SigmoidAttention.apply(*tensors, hidden, causal)
+        fused: Tensor = SigmoidAttention.apply(*tensors, hidden, causal)  # type: ignore[no-untyped-call]
         return fused
     plan = _Plan(gate, padding, causal, groups, rows, columns, kind)
     if groups * rows * columns <= BLOCK_SCORES[kind]:
@@ -69,9 +69,8 @@ def _can_fuse(queries: Tensor) -> bool:
 @cache
 def _has_triton(device: torch.device) -> bool:
     compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
-    return bool(compiler and find_spec("triton")) and torch.cuda.get_device_capability(device) >= (
-        9,
-        0,
+    return (
+        bool(compiler and find_spec("triton")) and torch.cuda.get_device_capability(device)[0] == 9
     )
 
 
