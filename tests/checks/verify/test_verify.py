@@ -235,6 +235,11 @@ def test_the_specification_decides_the_match_and_the_construction(tmp_path):
     assert_refuted(layers.constructed(4, specification=specification))
 
 
+def spiked(x):
+    """Wrong by a half, but only within 1e-7 of one value, where no search looks."""
+    return x + 0.5 * (1 - 1e7 * (x - 0.3125).abs()).relu()
+
+
 class TestLiveModules:
     @pytest.fixture
     def layer(self):
@@ -258,12 +263,17 @@ class TestLiveModules:
         assert 0.01 < result.error.lower <= result.error.upper <= 1.05 * result.error.lower
         assert (result.verdict, result.weights.match) == ("certified", False)
 
-    def test_a_subclass_is_undecided_at_best(self):
+    def test_a_subclass_is_certified_only_if_its_graph_is_a_layer(self):
         class Quiet(bpverify.GatherUpdate):
             pass
 
-        result = bpverify.verify(Quiet.from_tensors(layers.constructed(2)), time_limit=1)
-        assert (result.verdict, result.error.upper) == ("undecided", None)
+        class Spiked(bpverify.GatherUpdate):
+            def pool(self, evidence):
+                return spiked(super().pool(evidence))
+
+        assert bpverify.verify(Quiet.from_tensors(layers.constructed(2))).verdict == "certified"
+        result = bpverify.verify(Spiked.from_tensors(layers.constructed(2)), time_limit=1)
+        assert (result.verdict != "certified", result.error.upper) == (True, None)
 
     def test_a_hook_that_changes_the_output_is_refuted(self, layer):
         layer.register_forward_hook(lambda module, inputs, output: 1 - output)
@@ -272,11 +282,11 @@ class TestLiveModules:
     @pytest.mark.parametrize(
         "meddle",
         [
-            lambda layer: layer.register_forward_pre_hook(lambda *_: None),
-            lambda layer: setattr(layer, "forward", layer.forward),
-            lambda layer: setattr(layer, "clamp", 0.01),
+            lambda layer: layer.register_forward_pre_hook(lambda _, x: (spiked(x[0]), x[1])),
+            lambda layer: setattr(layer, "pool", lambda x: spiked(x.sum(-1).sigmoid())),
+            lambda layer: setattr(layer, "clamp", 0.1),
             lambda layer: layer.bfloat16(),
-            lambda layer: vars(layer.ffn).update(bias=torch.zeros(1)),
+            lambda layer: vars(layer.ffn).update(bias=torch.ones(1)),
         ],
     )
     def test_meddling_prevents_a_certificate(self, layer, meddle):
@@ -284,8 +294,8 @@ class TestLiveModules:
         assert bpverify.verify(layer, time_limit=0.5).verdict != "certified"
 
     def test_a_global_hook_prevents_a_certificate(self, layer):
-        with torch.nn.modules.module.register_module_forward_hook(lambda *_: None):
-            assert bpverify.verify(layer, time_limit=0.5).verdict == "undecided"
+        with torch.nn.modules.module.register_module_forward_hook(lambda _, __, y: spiked(y)):
+            assert bpverify.verify(layer, time_limit=0.5).verdict != "certified"
 
     def test_autocast_is_refused(self, layer):
         with torch.autocast("cpu"), pytest.raises(bpverify.InputError, match="autocast"):
