@@ -16,7 +16,8 @@ from benchmarks.measure import command, python
 
 NETWORKS = Path("../shared/networks")
 PEERS = {
-    "verify beside auto_LiRPA": ["-m", "benchmarks.lirpa"],
+    "verify beside auto_LiRPA": ["-m", "benchmarks.lirpa", "0.5"],
+    "verify beside version 0.1.0": ["-m", "benchmarks.bounds", "release"],
     "proofs beside lake build": ["benchmarks/proofs.py", "--runs", "1"],
     "derive beside SymPy": ["-m", "benchmarks.derive", "sympy"],
     "infer beside pyAgrum": ["benchmarks/networks.py", "batch", NETWORKS],

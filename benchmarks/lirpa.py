@@ -1,8 +1,8 @@
-"""`verify` beside auto_LiRPA's CROWN, on the same pieces of the shared encoder's domain.
+"""`verify` beside auto_LiRPA's CROWN, each on the whole job of certifying the shared encoder.
 
-Run `python -m benchmarks.lirpa [CELLS]` from the checkout, with auto_LiRPA importable. The domain
-is cut into 256 equal cells, and both tools certify the same seeded few, on one thread and under
-the same branch-and-bound driver. auto_LiRPA ignores rounding, and needs attention written out.
+Run `python -m benchmarks.lirpa LOW [DEVICE]` from the checkout, with auto_LiRPA importable. The
+table's entries range from LOW to 1. Both tools have all cores and the same branch-and-bound driver.
+auto_LiRPA ignores rounding, and needs attention written out.
 """
 
 import math
@@ -24,7 +24,7 @@ from bpverify.models.files.loading import make_module
 from bpverify.models.tasks.builtin import two_variable
 from bpverify.models.tasks.task_model import TaskModel
 
-TOLERANCE, CUTS = 0.0566, 4
+TOLERANCE, SECONDS, BATCH = 0.0566, 300, {"cpu": 128, "cuda": 8192}
 
 
 class WrittenOut(nn.Module):
@@ -73,7 +73,8 @@ class WrittenOut(nn.Module):
 class Crown:
     model: BoundedModule
     cell: Boxes
-    batch: int = 64
+    device: str
+    batch: int
     cases: int = 1
     most_pieces: int = 12
 
@@ -87,46 +88,41 @@ class Crown:
         return 0.0
 
     def bound(self, boxes: Boxes, goal: float) -> tuple[Tensor, Tensor]:
-        lo, hi = boxes.lo.float(), boxes.hi.float()
+        lo, hi = boxes.lo.float().to(self.device), boxes.hi.float().to(self.device)
         if torch.equal(lo, hi):  # the driver's probe of the rounding floor, which is not needed
-            return boxes.lo[:, 0] * 0, hi - lo
+            return boxes.lo[:, 0] * 0, boxes.hi - boxes.lo
         x = BoundedTensor((lo + hi) / 2, PerturbationLpNorm(x_L=lo, x_U=hi))
         try:
             lower, upper = self.model.compute_bounds(x=(x,), method="CROWN")
         except AssertionError:  # on wide boxes, a variance's bound reaches zero
-            return torch.full_like(boxes.lo[:, 0], math.inf), hi - lo
-        return upper.maximum(-lower).amax(1).double(), hi - lo
+            return torch.full_like(boxes.lo[:, 0], math.inf), boxes.hi - boxes.lo
+        return upper.maximum(-lower).amax(1).double().cpu(), boxes.hi - boxes.lo
 
 
 @torch.no_grad()
-def main(count: int) -> None:
-    torch.set_num_threads(1)
+def main(low: float, device: str) -> None:
     request = Request(task=two_variable(), module=make_module(f"{SHARED}/stock_encoder.py:Net"))
     judged = request.subject(SHARED / "stock_encoder.safetensors").model
     plain, tables = WrittenOut(judged).eval(), torch.rand(8, 4) + 0.05
     wanted = judged.run(tables, tables[:, :0]) - judged.task.expected(tables, tables[:, :0])
     torch.testing.assert_close(plain(tables), wanted)
-    crown, width, totals = BoundedModule(plain, tables), 0.95 / CUTS, [0.0, 0.0]
-    corners = torch.randint(CUTS, (count, 1, 4), generator=torch.Generator().manual_seed(0))
-    for low in 0.05 + width * corners.double():
-        start = time.process_time()
-        ranges = {
-            name: (x, x + width) for name, x in zip(judged.task.box, low[0].tolist(), strict=True)
-        }
-        ours = bpverify.verify(judged.module, task=judged.task, ranges=ranges, tolerance=TOLERANCE)
-        middle = time.process_time()
-        goal = Goal(tolerance=TOLERANCE, ratio=0, slack=math.inf, deadline=Deadline())
-        theirs = bracket(Crown(crown, Boxes(low, low + width, torch.zeros(1).long())), goal, 0.0)
-        times = middle - start, time.process_time() - middle
-        totals = [a + b for a, b in zip(totals, times, strict=True)]
-        print(f"{low[0].tolist()}: {ours.verdict} in {times[0]:.1f} s, CROWN", end=" ")
-        print(f"{theirs.verdict(TOLERANCE)} in {times[1]:.1f} s", flush=True)
-    print(f"CPU time: {totals[0]:.1f} s beside {totals[1]:.1f} s, or {totals[1] / totals[0]:.0f}x")
-    start = time.process_time()
-    whole = bpverify.verify(judged.module, task=judged.task, tolerance=TOLERANCE)
-    print(f"whole domain: {whole.verdict} in {time.process_time() - start:.0f} s;", end=" ")
-    print(f"CROWN, extrapolated from the cells: {totals[1] * CUTS**4 / count:,.0f} s")
+    job = {"task": judged.task, "ranges": {"table": (low, 1)}, "tolerance": TOLERANCE}
+    for _ in range(2):
+        start = time.perf_counter()
+        ours = bpverify.verify(judged.module, device=device, **job)
+        print(
+            f"verify: {ours.verdict} in {(mine := time.perf_counter() - start):.1f} s", flush=True
+        )
+    whole = Boxes(
+        torch.full((1, 4), low).double(), torch.ones(1, 4).double(), torch.zeros(1).long()
+    )
+    model = BoundedModule(plain.to(device), tables.to(device), device=device)
+    crown, start = Crown(model, whole, device, BATCH[device]), time.perf_counter()
+    goal = Goal(tolerance=TOLERANCE, ratio=0, slack=math.inf, deadline=Deadline.after(SECONDS))
+    theirs, seconds = bracket(crown, goal, 0.0), time.perf_counter() - start
+    print(f"CROWN: {theirs.verdict(TOLERANCE)} at {theirs.upper} in {seconds:.1f} s,", end=" ")
+    print(f"or {seconds / mine:.0f}x")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 6)
+    main(float(sys.argv[1]), sys.argv[2] if sys.argv[2:] else "cpu")

@@ -1,21 +1,15 @@
-"""Measures `verify` through the command line.
+"""Measures `verify` on gather-update layers.
 
-Run `python -m benchmarks.verify [tokens] [trained] [certificate] [encoder] [others]` from the
-checkout. `encoder` needs ../shared.
+Run `python -m benchmarks.verify [tokens] [trained] [certificate] [own]` from the checkout.
 """
 
 import sys
 import tempfile
+import time
 from pathlib import Path
-
-import torch
 
 import bpverify
 from benchmarks.measure import command
-from bpverify.models.encoder.recipes import RECIPES
-from bpverify.models.files.checkpoints import write_checkpoint
-from bpverify.models.tasks.builtin import two_variable
-from bpverify.models.tasks.task_model import TaskModel
 from tests import modules
 
 SHARED = Path("../shared/checkpoints")
@@ -47,32 +41,18 @@ def certificate(folder: Path) -> None:
     report("checking it", path, "--check-certificate", folder / "Layer.lean")
 
 
-def encoder(folder: Path) -> None:
-    stock = (SHARED / "stock_encoder.safetensors", "--model", f"{SHARED}/stock_encoder.py:Net")
-    for tolerance in (0.0407, 0.0566):
-        report(
-            f"shared, at {tolerance}", *stock, "--task", "two-variable", "--tolerance", tolerance
-        )
-
-
-def others(folder: Path) -> None:
-    path, (descend, steps) = folder / "encoder.safetensors", RECIPES["published"]
-    model = TaskModel(modules.HandWritten(), two_variable())
-    generator = torch.manual_seed(0)
-    for part in model.modules():
-        getattr(part, "reset_parameters", lambda: None)()
-    descend(model, steps, generator)
-    write_checkpoint(model.module, path)
-    own = ("--task", "two-variable", "--model", f"{modules.__file__}:HandWritten")
-    report("hand-written, post-norm, GELU", path, *own, "--tighten", 1.25)
-    for seed in range(3):
-        bpverify.train("two-variable", path, recipe="published", seed=seed)
-        report(f"encoder, seed {seed}", path, "--tighten", 1.25)
+def own(folder: Path) -> None:
+    for count in (8, 32, 64, 128):
+        start = time.perf_counter()
+        result = bpverify.verify(modules.StockLayer(count), parts=modules.StockLayer.PARTS)
+        bounds = f"{result.error.lower:.2g} to {result.error.upper:.2g}"
+        seconds = time.perf_counter() - start
+        print(f"MultiheadAttention, {count} tokens: {result.verdict}, {bounds}; {seconds:.1f} s")
 
 
 if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True)
-    parts = {part.__name__: part for part in (tokens, trained, certificate, encoder, others)}
+    parts = {part.__name__: part for part in (tokens, trained, certificate, own)}
     with tempfile.TemporaryDirectory() as scratch:
         for name in sys.argv[1:] or parts:
             parts[name](Path(scratch))
