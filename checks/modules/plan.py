@@ -109,9 +109,6 @@ class Plan:
             call.last_uses = [*{*used, *call.results} - later]
             later.update(used)
 
-    def __len__(self) -> int:
-        return len(self._calls)
-
     @torch.inference_mode()
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
         values: list[Any] = [*inputs, *[None] * (self._count - len(inputs))]
